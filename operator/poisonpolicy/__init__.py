@@ -1,0 +1,1 @@
+"""A Kubernetes operator and sidecar for queue topology and poison messages."""

@@ -1,0 +1,3 @@
+from poisonpolicy.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,34 @@
+"""How a sidecar with no Kubernetes access tells the operator that it has paused.
+
+While paused it keeps one idle broker connection whose client properties hold the queue and the cause. The
+operator finds it in the broker's list of connections, and it goes away with the pod.
+"""
+
+from enum import StrEnum
+
+QUEUE_PROPERTY = "poisonpolicy_queue"
+CAUSE_PROPERTY = "poisonpolicy_paused"
+
+
+class PauseCause(StrEnum):
+    """The values are reasons of the `Consuming` condition."""
+
+    APP_NOT_UP = "AppNotUp"
+    APP_NOT_ANSWERING = "AppNotAnswering"
+    APP_BUSY = "AppBusy"
+    APP_FAILING = "AppFailing"
+    APP_CRASHING = "AppCrashing"
+    COPY_REFUSED = "CopyRefused"
+
+
+EXPLANATIONS = {
+    PauseCause.APP_NOT_UP: "Nothing listens on the app's port. Check the app and consumer.port.",
+    PauseCause.APP_NOT_ANSWERING: "The app accepts connections but does not answer. It may be hung.",
+    PauseCause.APP_BUSY: "The app answers 429 or 503, so the sidecar is holding back.",
+    PauseCause.APP_FAILING: "The app fails on every message. Intake resumes with its first success.",
+    PauseCause.APP_CRASHING: "The app crashes on every message. Intake resumes with its first success.",
+    PauseCause.COPY_REFUSED: (
+        "The broker does not take retries or dead letters, so their originals stay unacknowledged. "
+        "Look for a resource alarm, or a full or missing queue."
+    ),
+}

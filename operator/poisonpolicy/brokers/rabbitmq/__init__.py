@@ -1,0 +1,1 @@
+"""RabbitMQ: its topology, its counts and its messages."""

@@ -1,0 +1,1 @@
+"""The loops that keep brokers and status in line with the resources."""

@@ -1,0 +1,1 @@
+"""The sidecar program: it feeds an app over localhost HTTP."""

@@ -1,0 +1,1 @@
+"""Which broker objects a policy stands for. Pure: no I/O, clock or randomness."""

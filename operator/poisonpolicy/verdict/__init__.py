@@ -1,0 +1,1 @@
+"""The one place that decides a message's fate. Pure: no I/O, clock or randomness."""
