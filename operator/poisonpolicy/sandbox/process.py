@@ -1,0 +1,125 @@
+"""Child processes that cannot outlive us.
+
+Each child joins the process group of a guard, a shell that waits for the end of a pipe and then kills the
+group. Only we hold the other end, so the kernel closes it however we die, SIGKILL included. The guard starts
+first, so no child is ever unguarded. A terminal's Ctrl-C does not reach the group: we stop it in order.
+"""
+
+import random
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+from poisonpolicy.sandbox.errors import SandboxError
+
+LOOPBACK = "127.0.0.1"
+
+_GUARD = ("/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0")
+# Below the kernel's ephemeral range, so no outgoing connection takes a port while its server is down.
+_PORTS = range(10_000, 32_000)
+_ports_given: set[int] = set()
+
+
+def free_port() -> int:
+    while True:
+        # Not the global generator: test runners seed it alike in every process.
+        port = random.SystemRandom().choice(_PORTS)
+        if port not in _ports_given:
+            _ports_given.add(port)
+            with socket.socket() as probe, suppress(OSError):
+                probe.bind((LOOPBACK, port))
+                return port
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+class Process:
+    """A running program and all that it starts. Output is appended to `log`, or else goes where ours does."""
+
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        *,
+        log: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        self.name = name
+        self.log = log
+        self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0)
+        try:
+            with ExitStack() as files:
+                output = files.enter_context(log.open("ab")) if log else None
+                self._child = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=env,
+                    cwd=cwd,
+                    process_group=self._guard.pid,
+                )
+        except BaseException:
+            self._guard.communicate()
+            raise
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    @property
+    def running(self) -> bool:
+        return self._child.poll() is None
+
+    def wait(self, timeout: float | None = None) -> int:
+        return self._child.wait(timeout)
+
+    def wait_until(self, ready: Callable[[], object], timeout: float = 120) -> None:
+        """Return once `ready()` is true. Raise, quoting the log, if the program exits or time runs out."""
+        deadline = time.monotonic() + timeout
+        while not ready():
+            self.ensure_running()
+            if time.monotonic() > deadline:
+                raise self._failure(f"was not ready after {timeout:g} s")
+            time.sleep(0.1)
+
+    def ensure_running(self) -> None:
+        if not self.running:
+            raise self._failure(f"exited with code {self._child.returncode}")
+
+    def stop(self, grace: float = 30) -> int:
+        """Send SIGTERM, and kill whatever is left after `grace` seconds."""
+        try:
+            self._child.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._child.wait(grace)
+        finally:
+            self.kill()
+        return self._child.returncode
+
+    def kill(self) -> None:
+        self._child.kill()
+        if self._guard.returncode is None:
+            self._guard.communicate()
+        self._child.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def _failure(self, what: str) -> SandboxError:
+        if self.log is None:
+            return SandboxError(f"{self.name} {what}")
+        tail = self.log.read_text(errors="replace").splitlines()[-20:]
+        return SandboxError("\n".join([f"{self.name} {what}. The end of {self.log}:", *tail]))

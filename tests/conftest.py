@@ -1,0 +1,24 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from poisonpolicy.sandbox.rabbitmq import DEFAULT_VERSION, RabbitMQ
+
+# The same examples on every run, and no deadline: a loaded machine must not fail a test.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def rabbitmq_version():
+    return os.environ.get("POISONPOLICY_TEST_RABBITMQ", DEFAULT_VERSION)
+
+
+@pytest.fixture(scope="session")
+def rabbitmq(tmp_path_factory, rabbitmq_version):
+    """One broker for the whole run. A test that stops it must start it again."""
+    with RabbitMQ(tmp_path_factory.mktemp("rabbitmq"), version=rabbitmq_version) as server:
+        yield server
