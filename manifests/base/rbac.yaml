@@ -1,0 +1,42 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: poisonpolicy-operator
+  namespace: poisonpolicy-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: poisonpolicy-operator
+rules:
+  - apiGroups: [poisonpolicy.dev]
+    resources: [poisonpolicies, messagebrokers]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [poisonpolicy.dev]
+    resources: [poisonpolicies/status, messagebrokers/status]
+    verbs: [patch]
+  # Brokers' credentials, each policy's Secret and the webhook's certificates: by name, never list or watch.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, patch, update, delete]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  # To keep the webhook's caBundle right.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [poisonpolicy]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: poisonpolicy-operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: poisonpolicy-operator
+subjects:
+  - kind: ServiceAccount
+    name: poisonpolicy-operator
+    namespace: poisonpolicy-system
