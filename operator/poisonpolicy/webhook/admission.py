@@ -1,0 +1,38 @@
+"""The AdmissionReview protocol around `inject`."""
+
+import json
+from base64 import b64encode
+
+from aiohttp import web
+
+from poisonpolicy.webhook.annotations import RefusedPodError
+from poisonpolicy.webhook.injection import Object, inject
+
+# The API server accepts objects of up to 3 MiB, and its JSON can be several times longer than what it read.
+_MAX_REVIEW_BYTES = 20 * 2**20
+
+
+def application(sidecar_image: str) -> web.Application:
+    async def admit(request: web.Request) -> web.Response:
+        try:
+            return web.json_response(_answer(await request.json(), sidecar_image))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            # Only the kind of error: a pod's environment can hold credentials.
+            raise web.HTTPBadRequest(
+                text=f"not an AdmissionReview of a pod: {type(error).__name__}"
+            ) from None
+
+    app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
+    app.router.add_post("/inject", admit)
+    return app
+
+
+def _answer(review: Object, sidecar_image: str) -> Object:
+    request = review["request"]
+    response = {"uid": request["uid"], "allowed": True}
+    try:
+        if patch := inject(request["object"], sidecar_image):
+            response |= {"patchType": "JSONPatch", "patch": b64encode(json.dumps(patch).encode()).decode()}
+    except RefusedPodError as refusal:
+        response |= {"allowed": False, "status": {"code": 400, "message": str(refusal)}}
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}

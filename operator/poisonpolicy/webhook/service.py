@@ -1,0 +1,73 @@
+"""The webhook's HTTPS server."""
+
+import asyncio
+import logging
+import os
+import ssl
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+from aiohttp import ClientError, web
+from kubernetes.aio.client import ApiClient, ApiException
+
+from poisonpolicy.webhook.admission import application
+from poisonpolicy.webhook.certificates import Certificates
+from poisonpolicy.webhook.trust import Trust
+
+SERVICE = "poisonpolicy-webhook"
+_CHECK_SECONDS = 5
+_RETRY_SECONDS = 1
+
+log = logging.getLogger(__name__)
+
+
+async def serve(
+    api_client: ApiClient,
+    *,
+    namespace: str,
+    host: str,
+    port: int,
+    names: Sequence[str] | None,
+    sidecar_image: str,
+    ready: asyncio.Event,
+) -> None:
+    """Admit pods until cancelled. With no `names`, the certificate is for the Service in `namespace`."""
+    trust = Trust(api_client, namespace, names or [f"{SERVICE}.{namespace}.svc"])
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    _present(context, await _next_certificates(trust))
+    runner = web.AppRunner(application(sidecar_image), access_log=None, shutdown_timeout=5)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, ssl_context=context).start()
+        ready.set()
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            _present(context, await _next_certificates(trust))
+    finally:
+        ready.clear()
+        await runner.cleanup()
+
+
+async def _next_certificates(trust: Trust) -> Certificates:
+    """Keep trying. The certificate in use has months left, so admission goes on meanwhile."""
+    while True:
+        try:
+            return await trust.ensure(datetime.now(UTC))
+        except ApiException as error:
+            if error.status == HTTPStatus.CONFLICT:
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            cause = f"{error.status} {error.reason}"
+        except (ClientError, OSError) as error:
+            cause = f"{type(error).__name__}: {error}"
+        log.warning("Cannot check the webhook's certificates, and will try again: %s", cause)
+        await asyncio.sleep(_CHECK_SECONDS)
+
+
+def _present(context: ssl.SSLContext, certificates: Certificates) -> None:
+    """Swap the certificate of a live context: no connection is dropped, and the key touches no disk."""
+    files = certificates.to_files()
+    with os.fdopen(os.memfd_create("webhook"), "wb", buffering=0) as memory:
+        memory.write(files["tls.crt"] + files["tls.key"])
+        context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
