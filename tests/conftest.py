@@ -1,9 +1,8 @@
-import os
-
 import pytest
 from hypothesis import HealthCheck, settings
 
-from poisonpolicy.sandbox.rabbitmq import DEFAULT_VERSION, RabbitMQ
+from poisonpolicy.sandbox.rabbitmq import RabbitMQ
+from tests.support.programs import RABBITMQ_VERSION
 
 # The same examples on every run, and no deadline: a loaded machine must not fail a test.
 settings.register_profile(
@@ -14,7 +13,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def rabbitmq_version():
-    return os.environ.get("POISONPOLICY_TEST_RABBITMQ", DEFAULT_VERSION)
+    return RABBITMQ_VERSION
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,14 @@
-"""Real servers for tests to use as apps."""
+"""Real servers for tests. Run as a module, it fetches them all, outside any test's time limit."""
 
 import os
 import shutil
 from pathlib import Path
 
+from poisonpolicy.sandbox.control_plane import ensure_kubernetes
+from poisonpolicy.sandbox.rabbitmq import DEFAULT_VERSION, ensure_rabbitmq
 from poisonpolicy.sandbox.tools import ensure_installed
 
+RABBITMQ_VERSION = os.environ.get("POISONPOLICY_TEST_RABBITMQ", DEFAULT_VERSION)
 _PACKAGES = {"nginx": "nginx", "node": "nodejs=22"}
 
 
@@ -13,3 +16,10 @@ def program(name):
     """The path of the machine's own program, or else of conda-forge's."""
     found = shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
     return Path(found) if found else ensure_installed(name, _PACKAGES[name]) / name
+
+
+if __name__ == "__main__":
+    ensure_kubernetes()
+    ensure_rabbitmq(RABBITMQ_VERSION)
+    for name in _PACKAGES:
+        program(name)

@@ -12,7 +12,6 @@ from poisonpolicy.sandbox.kubectl import Kubectl
 from poisonpolicy.sandbox.process import LOOPBACK, Process, free_port, is_listening
 from poisonpolicy.sandbox.tools import ensure_installed
 
-_PACKAGES = ("etcd", "kubernetes-server=1.34", "kubernetes-client=1.34")
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -24,13 +23,17 @@ _AUDIT_POLICY = {
 }
 
 
+def ensure_kubernetes() -> Path:
+    return ensure_installed("kubernetes", "etcd", "kubernetes-server=1.34", "kubernetes-client=1.34")
+
+
 class ControlPlane:
     def __init__(self, directory: Path) -> None:
         self.directory = directory.absolute()
         self.port = free_port()
         self.audit_log = self.directory / "audit.log"
         self.processes: dict[str, Process] = {}
-        self._programs = ensure_installed("kubernetes", *_PACKAGES)
+        self._programs = ensure_kubernetes()
         self._etcd_port = free_port()
         self._certificate = self.directory / "certs/apiserver.crt"
         self._signing_key = self.directory / "service-accounts.key"

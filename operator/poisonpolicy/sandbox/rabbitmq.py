@@ -15,6 +15,10 @@ from poisonpolicy.sandbox.tools import ensure_installed
 DEFAULT_VERSION = "4"
 
 
+def ensure_rabbitmq(version: str = DEFAULT_VERSION) -> Path:
+    return ensure_installed(f"rabbitmq-{version}", f"rabbitmq-server={version}")
+
+
 class _ErlangNetwork:
     """What the nodes of one cluster share: a cookie, and a port mapper that runs while any of them does.
 
@@ -66,7 +70,7 @@ class RabbitMQ:
         self.username = "admin"
         self.password: str = peer.password if peer else secrets.token_hex(16)
         self._distribution_port = free_port()
-        self._programs = ensure_installed(f"rabbitmq-{version}", f"rabbitmq-server={version}")
+        self._programs = ensure_rabbitmq(version)
         self._network: _ErlangNetwork = peer._network if peer else _ErlangNetwork(self._programs, self.log)
         self._process: Process | None = None
 
