@@ -423,12 +423,11 @@ spec:
               message: Strict needs a quorum queue
               rule: self.queue.type == 'quorum' || !(has(self.consumer) && self.consumer.ordering == 'Strict')
             - fieldPath: .broker
-              message: 'cannot change: delete the policy and apply it again, which under deletionPolicy Retain keeps
-                every message'
+              message: 'cannot change: delete the policy and apply it again, which under Retain keeps every message'
               rule: (self.broker) == (oldSelf.broker)
             - fieldPath: .consumer.ordering
-              message: 'Strict is fixed at creation: delete the policy and apply it again, which under deletionPolicy
-                Retain keeps every message'
+              message: 'Strict is fixed at creation: delete the policy and apply it again, which under Retain keeps
+                every message'
               rule: (has(self.consumer) && self.consumer.ordering == 'Strict') == (has(oldSelf.consumer) && oldSelf.consumer.ordering
                 == 'Strict')
             description: The queue, and what becomes of its messages that cannot be handled.
@@ -524,13 +523,11 @@ spec:
           rule: '!has(self.spec.deadLetter.queue) || self.spec.deadLetter.queue != (has(self.spec.queue.name) ?
             self.spec.queue.name : self.metadata.name)'
         - fieldPath: .spec.queue.name
-          message: 'cannot change: delete the policy and apply it again, which under deletionPolicy Retain keeps
-            every message'
+          message: 'cannot change: delete the policy and apply it again, which under Retain keeps every message'
           rule: '(has(self.spec.queue.name) ? self.spec.queue.name : self.metadata.name) == (has(oldSelf.spec.queue.name)
             ? oldSelf.spec.queue.name : oldSelf.metadata.name)'
         - fieldPath: .spec.deadLetter.queue
-          message: 'cannot change: delete the policy and apply it again, which under deletionPolicy Retain keeps
-            every message'
+          message: 'cannot change: delete the policy and apply it again, which under Retain keeps every message'
           rule: '(has(self.spec.deadLetter.queue) ? self.spec.deadLetter.queue : (has(self.spec.queue.name) ? self.spec.queue.name
             : self.metadata.name) + ''.dlq'') == (has(oldSelf.spec.deadLetter.queue) ? oldSelf.spec.deadLetter.queue
             : (has(oldSelf.spec.queue.name) ? oldSelf.spec.queue.name : oldSelf.metadata.name) + ''.dlq'')'

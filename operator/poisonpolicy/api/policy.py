@@ -24,7 +24,7 @@ def _unlike(pattern: str, message: str) -> Rule:
 
 def _fixed(field: str, cel: str, what: str = "cannot change") -> Rule:
     return Rule(
-        f"{what}: delete the policy and apply it again, which under deletionPolicy Retain keeps every message",
+        f"{what}: delete the policy and apply it again, which under Retain keeps every message",
         f"({cel}) == ({cel.replace('self', 'oldSelf')})",
         field=field,
     )

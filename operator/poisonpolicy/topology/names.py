@@ -4,9 +4,22 @@ Everything internal hangs off one direct exchange, the only one that a sidecar m
 queue is bound to it under its own name.
 """
 
+import hashlib
+import json
 from dataclasses import dataclass
 
 from poisonpolicy.api.durations import format_duration
+
+
+def digest(*parts: object) -> str:
+    """A short, stable stand-in for values that cannot go into a name."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def owner_of(name: str) -> str | None:
+    """The work queue that a private name follows from. No user's name has the part `.poison`."""
+    queue, found, _ = name.partition(".poison.")
+    return queue if found else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +48,18 @@ class Names:
     def dead_key(self) -> str:
         """The private key of the dead-letter queue. Nothing else is bound to it, so a return is proof."""
         return f"{self.exchange}.dead"
+
+    @property
+    def backstop_key(self) -> str:
+        """Where `due` and `suspects` send what is rejected: to the dead-letter queue.
+
+        It differs from `dead_key` so that, once a policy has no consumer, it can lead to the work queue.
+        """
+        return f"{self.exchange}.backstop"
+
+    def relay(self, routing_key: str) -> str:
+        """With no sidecar to send a dead letter's copy, this queue passes it on under `routing_key`."""
+        return f"{self.exchange}.copy.{digest(routing_key)}"
 
     @property
     def wait_prefix(self) -> str:

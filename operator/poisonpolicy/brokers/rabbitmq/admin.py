@@ -1,0 +1,281 @@
+"""Looks at one virtual host, and applies the planner's steps to it.
+
+Objects go through the management API, which takes every name that the broker does.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from poisonpolicy.api.pauses import CAUSE_PROPERTY, QUEUE_PROPERTY, PauseCause
+from poisonpolicy.api.status import NotReadyError, Reason
+from poisonpolicy.brokers.rabbitmq.gauge import Gauge
+from poisonpolicy.brokers.rabbitmq.login import Login
+from poisonpolicy.brokers.rabbitmq.management import Management, NotFoundError
+from poisonpolicy.topology.objects import (
+    Binding,
+    BrokerObject,
+    BrokerPolicy,
+    Claim,
+    Exchange,
+    HandBack,
+    Permissions,
+    Put,
+    Queue,
+    Remove,
+    RemoveIfIdle,
+    Step,
+    User,
+)
+from poisonpolicy.topology.observed import Observed
+from poisonpolicy.topology.tenancy import claim_parameter
+
+_QUEUE_QUERY = (
+    "disable_stats=true&enable_queue_totals=true"
+    "&columns=name,type,arguments,durable,auto_delete,exclusive,state,messages"
+)
+_CONNECTION_QUERY = f"columns=user,client_properties.{QUEUE_PROPERTY},client_properties.{CAUSE_PROPERTY}"
+# The broker holds a batch in memory, bodies included. The rest of a long queue waits for the next pass.
+_HAND_BACK_BATCH = 100
+_HAND_BACK_BATCHES = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    user: str
+    queue: str
+    cause: PauseCause
+
+
+class Admin:
+    def __init__(self, login: Login) -> None:
+        self.login = login
+        self.gauge = Gauge(login)
+        self.version: str | None = None
+        self._vhost = login.spec.vhost
+        self._api = Management(login)
+        # Each change of a policy makes the broker match every queue anew, and two such runs can interleave.
+        self._policy_turn = asyncio.Lock()
+
+    async def close(self) -> None:
+        self.gauge.close()
+        await self._api.close()
+
+    async def observe(self) -> Observed:
+        try:
+            return await self._observe()
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise self._api.not_rabbitmq() from error
+
+    async def queues(self) -> dict[str, Queue]:
+        return {
+            it["name"]: Queue(
+                it["name"],
+                it.get("type", "classic"),
+                it.get("arguments") or {},
+                permanent=it.get("durable", True) and not it.get("auto_delete") and not it.get("exclusive"),
+                messages=it.get("messages") if it.get("state") in ("running", "idle", "flow") else None,
+            )
+            for it in await self._api.call("GET", "queues", self._vhost, query=_QUEUE_QUERY)
+        }
+
+    async def pauses(self) -> list[Pause]:
+        """The sidecars that say they are paused. Any client can say so, which is why its user matters."""
+        try:
+            listed = await self._api.call(
+                "GET", "vhosts", self._vhost, "connections", query=_CONNECTION_QUERY
+            )
+        except NotReadyError as error:
+            # A broker that collects no statistics has no such list.
+            if error.reason is Reason.BROKER_UNREACHABLE:
+                raise
+            return []
+        pauses = []
+        for connection in listed:
+            with suppress(KeyError, TypeError, ValueError):
+                said = connection["client_properties"]
+                pauses.append(
+                    Pause(connection["user"], str(said[QUEUE_PROPERTY]), PauseCause(said[CAUSE_PROPERTY]))
+                )
+        return pauses
+
+    async def apply(self, steps: Iterable[Step]) -> None:
+        """Take the steps in order, and stop at the first that fails."""
+        for step in steps:
+            async with self._policy_turn if isinstance(step.target, BrokerPolicy) else nullcontext():
+                await self._take(step)
+
+    async def _take(self, step: Step) -> None:
+        match step:
+            case Put(target):
+                method = "POST" if isinstance(target, Binding) else "PUT"
+                await self._api.call(method, *self._path(target), body=self._body(target))
+            case Remove(target):
+                await self._remove(target)
+            case RemoveIfIdle(queue):
+                reading = await self.gauge.read(queue.name)
+                if reading and reading.ready == reading.consumers == 0:
+                    await self._remove(queue)
+            case HandBack(queue):
+                await self._hand_back(queue)
+
+    async def _observe(self) -> Observed:
+        get, vhost = self._get, self._vhost
+        administrator = await self._sign_in()
+        try:
+            queues = await self.queues()
+        except NotFoundError as error:
+            raise NotReadyError(
+                Reason.VHOST_NOT_FOUND,
+                f"Virtual host {vhost} does not exist. Create it, or change spec.rabbitmq.vhost.",
+            ) from error
+        await self.gauge.connect()
+        exchanges = await self._api.call(
+            "GET", "exchanges", vhost, query="disable_stats=true&columns=name,type"
+        )
+        claims = filter(None, map(self._claim, await get("global-parameters")))
+        return Observed(
+            major_version=int((self.version or "4").partition(".")[0]),
+            exchanges={it["name"]: Exchange(it["name"], it["type"]) for it in exchanges},
+            queues=queues,
+            bindings=frozenset(_binding(it) for it in await get("bindings", vhost) if it["source"]),
+            policies=[_policy(it) for it in await get("policies", vhost)],
+            operator_policies=[_policy(it) for it in await get("operator-policies", vhost)],
+            claims={claim.queue: claim for claim in claims},
+            users={it["name"]: _user(it) for it in await get("users")} if administrator else None,
+            permissions={
+                it["user"]: Permissions(it["user"], it["configure"], it["write"], it["read"])
+                for it in (await get("vhosts", vhost, "permissions") if administrator else [])
+            },
+        )
+
+    async def _sign_in(self) -> bool:
+        """Return whether our user is an administrator."""
+        try:
+            tags = (await self._get("whoami"))["tags"]
+        except NotFoundError as error:
+            raise self._api.not_rabbitmq() from error
+        except NotReadyError as error:
+            if error.reason is not Reason.PERMISSION_DENIED:
+                raise
+            raise NotReadyError(
+                Reason.AUTHENTICATION_FAILED,
+                f"The management API refuses the login in Secret {self.login.spec.credentials_secret.name}. "
+                "Check its username and password, and that the user has the administrator tag.",
+            ) from error
+        overview = await self._api.call(
+            "GET", "overview", query="disable_stats=true&columns=rabbitmq_version"
+        )
+        self.version = str(overview["rabbitmq_version"])[:64]
+        return "administrator" in tags
+
+    async def _get(self, *path: str) -> Any:
+        return await self._api.call("GET", *path)
+
+    async def _remove(self, target: BrokerObject) -> None:
+        handle = [target.handle] if isinstance(target, Binding) else []
+        with suppress(NotFoundError):
+            await self._api.call("DELETE", *self._path(target), *handle)
+
+    async def _hand_back(self, queue: Queue) -> None:
+        """Reject each message inside the broker, so that none is decoded, copied or altered here."""
+        request = {
+            "count": _HAND_BACK_BATCH,
+            "ackmode": "reject_requeue_false",
+            "encoding": "base64",
+            "truncate": 1,
+        }
+        for _ in range(_HAND_BACK_BATCHES):
+            if len(await self._api.call("POST", *self._path(queue), "get", body=request)) < _HAND_BACK_BATCH:
+                return
+
+    def _path(self, target: BrokerObject) -> tuple[str, ...]:
+        match target:
+            case Exchange():
+                return "exchanges", self._vhost, target.name
+            case Queue():
+                return "queues", self._vhost, target.name
+            case Binding():
+                kind = "e" if target.to_exchange else "q"
+                return "bindings", self._vhost, "e", target.source, kind, target.destination
+            case BrokerPolicy():
+                return "policies", self._vhost, target.name
+            case User():
+                return "users", target.name
+            case Permissions():
+                return "permissions", self._vhost, target.user
+            case Claim():
+                return "global-parameters", claim_parameter(self._vhost, target.queue)
+
+    def _body(self, target: BrokerObject) -> dict[str, Any]:
+        match target:
+            case Exchange():
+                return {"type": target.type, "durable": True, "arguments": target.arguments}
+            case Queue():
+                return {"durable": True, "arguments": target.arguments}
+            case Binding():
+                return {"routing_key": target.key}
+            case BrokerPolicy():
+                return {
+                    "pattern": target.pattern,
+                    "definition": target.definition,
+                    "priority": target.priority,
+                    "apply-to": target.apply_to,
+                }
+            case User():
+                return {"password": target.password, "tags": ",".join(target.tags)}
+            case Permissions():
+                return {"configure": target.configure, "write": target.write, "read": target.read}
+            case Claim():
+                value = {
+                    "vhost": self._vhost,
+                    "queue": target.queue,
+                    "deadLetterQueue": target.dead_letter_queue,
+                    "namespace": target.namespace,
+                    "policy": target.policy,
+                    "bindings": sorted(target.bindings),
+                    "created": sorted(target.created),
+                }
+                return {"value": value}
+
+    def _claim(self, parameter: dict[str, Any]) -> Claim | None:
+        """Return None for any other global parameter."""
+        value = parameter["value"]
+        with suppress(KeyError, TypeError, ValueError):
+            if parameter["name"] == claim_parameter(self._vhost, value["queue"]):
+                return Claim(
+                    value["queue"],
+                    value["deadLetterQueue"],
+                    value["namespace"],
+                    value["policy"],
+                    frozenset((exchange, key) for exchange, key in value["bindings"]),
+                    frozenset(value["created"]),
+                )
+        return None
+
+
+def _binding(listed: dict[str, Any]) -> Binding:
+    return Binding(
+        listed["source"],
+        listed["routing_key"],
+        listed["destination"],
+        to_exchange=listed["destination_type"] == "exchange",
+        handle=listed["properties_key"],
+    )
+
+
+def _policy(listed: dict[str, Any]) -> BrokerPolicy:
+    return BrokerPolicy(
+        listed["name"], listed["pattern"], listed["definition"], listed["priority"], listed["apply-to"]
+    )
+
+
+def _user(listed: dict[str, Any]) -> User:
+    return User(
+        listed["name"],
+        tuple(listed["tags"]),
+        password_hash=listed.get("password_hash"),
+        hash_algorithm=listed.get("hashing_algorithm", ""),
+    )

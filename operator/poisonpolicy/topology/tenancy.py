@@ -1,0 +1,126 @@
+"""Who may use which names on a broker: `spec.access`, and claims."""
+
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from poisonpolicy.api.broker import Grant, MessageBroker
+from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.api.status import NotReadyError, Reason
+from poisonpolicy.topology.names import digest
+from poisonpolicy.topology.objects import Claim
+from poisonpolicy.topology.observed import Observed
+
+
+class EvictedError(NotReadyError):
+    """The queue is not this policy's, so it gets neither counts nor a user."""
+
+
+def claim_parameter(vhost: str, queue: str) -> str:
+    """The name of the broker's global parameter that holds a claim."""
+    return f"poisonpolicy-{digest(vhost, queue)}"
+
+
+def check_queue_access(policy: PoisonPolicy, broker: MessageBroker) -> None:
+    names = [policy.queue]
+    if policy.dead_letter_queue != policy.default_dead_letter_queue:
+        names.append(policy.dead_letter_queue)
+    if message := _refusal(policy, broker, "queues", names, lambda grant: grant.queues):
+        raise EvictedError(Reason.ACCESS_DENIED, message)
+
+
+def check_exchange_access(policy: PoisonPolicy, broker: MessageBroker) -> None:
+    sources = [binding.exchange for binding in policy.spec.queue.bindings]
+    shared = [policy.spec.dead_letter.exchange] if policy.spec.dead_letter.exchange else []
+    if message := _refusal(policy, broker, "exchanges", sources, lambda grant: grant.exchanges) or _refusal(
+        policy, broker, "deadLetterExchanges", shared, lambda grant: grant.dead_letter_exchanges
+    ):
+        raise NotReadyError(Reason.ACCESS_DENIED, message)
+
+
+def _refusal(
+    policy: PoisonPolicy,
+    broker: MessageBroker,
+    field: str,
+    names: Iterable[str],
+    patterns_of: Callable[[Grant], list[str]],
+) -> str | None:
+    namespace = policy.metadata.namespace
+    if namespace == broker.metadata.namespace:
+        return None
+    grants = [grant for grant in broker.spec.access if _allows(grant.namespaces, namespace)]
+    where = f"spec.access of MessageBroker {broker.metadata.namespace}/{broker.metadata.name}"
+    if not grants:
+        return f"Namespace {namespace} may not use this broker. Ask its owner for an entry in {where}."
+    for name in names:
+        if not any(_allows(patterns_of(grant), name) for grant in grants):
+            return f"Namespace {namespace} may not use {name}. Ask for it to be added to {field} in {where}."
+    return None
+
+
+def _allows(patterns: Iterable[str], name: str) -> bool:
+    # Only * is special.
+    return any(fnmatchcase(name, it.replace("[", "[[]").replace("?", "[?]")) for it in patterns)
+
+
+def settle_claims(
+    oldest_first: Sequence[PoisonPolicy], observed: Observed, vhost: str, is_live: Callable[[Claim], bool]
+) -> dict[tuple[str, str], EvictedError]:
+    """Return the policies that lose a queue to another, by namespace and name.
+
+    The older policy wins, except that nobody displaces one whose claim is on record. `is_live` says whether
+    the policy behind a claim still exists.
+    """
+    holders: dict[str, tuple[str, str]] = {}
+    losers = {}
+    for policy in sorted(oldest_first, key=lambda policy: not _is_on_record(policy, observed)):
+        key = (policy.metadata.namespace, policy.metadata.name)
+        queues = (policy.queue, policy.dead_letter_queue)
+        objections = [_held(name, *holders[name], policy) for name in queues if name in holders]
+        if not _is_on_record(policy, observed):
+            objections += _recorded_objections(policy, observed, vhost, is_live)
+        if objections:
+            losers[key] = EvictedError(Reason.QUEUE_CLAIMED, objections[0])
+        else:
+            holders |= dict.fromkeys(queues, key)
+    return losers
+
+
+def _is_on_record(policy: PoisonPolicy, observed: Observed) -> bool:
+    claim = observed.claims.get(policy.queue)
+    return (
+        claim is not None and _is_own(claim, policy) and claim.dead_letter_queue == policy.dead_letter_queue
+    )
+
+
+def _is_own(claim: Claim, policy: PoisonPolicy) -> bool:
+    return (claim.namespace, claim.policy) == (policy.metadata.namespace, policy.metadata.name)
+
+
+def _recorded_objections(
+    policy: PoisonPolicy, observed: Observed, vhost: str, is_live: Callable[[Claim], bool]
+) -> Iterable[str]:
+    for name in (policy.queue, policy.dead_letter_queue):
+        for claim in observed.claims_on(name):
+            if _is_own(claim, policy):
+                continue
+            if is_live(claim):
+                yield _held(name, claim.namespace, claim.policy, policy)
+            elif claim.namespace != policy.metadata.namespace and _has_queues_left(claim, observed):
+                yield (
+                    f"Queue {name} was kept from a policy of namespace {claim.namespace}. Name another "
+                    "queue, or have the broker's owner release it: "
+                    f"rabbitmqctl clear_global_parameter {claim_parameter(vhost, claim.queue)}"
+                )
+
+
+def _has_queues_left(claim: Claim, observed: Observed) -> bool:
+    public = {claim.queue, claim.dead_letter_queue}
+    return any(name in observed.queues for name in public) or bool(observed.private_queues[claim.queue])
+
+
+def _held(queue: str, namespace: str, holder: str, policy: PoisonPolicy) -> str:
+    field = "spec.queue.name" if queue == policy.queue else "spec.deadLetter.queue"
+    return (
+        f"Queue {queue} belongs to PoisonPolicy {namespace}/{holder}. "
+        f"Delete one of the two, or apply this one anew with another {field}."
+    )
