@@ -1,6 +1,7 @@
 """The process that installs conda-forge packages: `PREFIX PACKAGE_CACHE PACKAGE...`."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -24,4 +25,7 @@ if __name__ == "__main__":
     try:
         asyncio.run(_install(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
     except Exception as error:  # rattler's errors share no base class
-        sys.exit(str(error))
+        print(error, file=sys.stderr)
+        os._exit(1)
+    # rattler's threads can abort the interpreter while it finalizes, which would fail a good install.
+    os._exit(0)

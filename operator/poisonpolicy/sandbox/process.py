@@ -41,6 +41,16 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
+def poll(check: Callable[[], object], timeout: float, interval: float = 0.1) -> bool:
+    """Whether `check()` came true in time."""
+    deadline = time.monotonic() + timeout
+    while not check():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(interval)
+    return True
+
+
 class Process:
     """A running program and all that it starts. Output is appended to `log`, or else goes where ours does."""
 
@@ -85,14 +95,8 @@ class Process:
 
     def wait_until(self, ready: Callable[[], object], timeout: float = 120) -> None:
         """Return once `ready()` is true. Raise, quoting the log, if the program exits or time runs out."""
-        deadline = time.monotonic() + timeout
-        while not ready():
-            self.ensure_running()
-            if time.monotonic() > deadline:
-                raise self._failure(f"was not ready after {timeout:g} s")
-            time.sleep(0.1)
-
-    def ensure_running(self) -> None:
+        if not poll(lambda: not self.running or ready(), timeout):
+            raise self._failure(f"was not ready after {timeout:g} s")
         if not self.running:
             raise self._failure(f"exited with code {self._child.returncode}")
 

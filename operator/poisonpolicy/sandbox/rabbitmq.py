@@ -144,6 +144,11 @@ class RabbitMQ:
         for command in (["stop_app"], ["reset"], ["join_cluster", peer.node], ["start_app"]):
             self.ctl(*command)
         self.wait_until_ready()
+        self.flush()
+
+    def flush(self) -> None:
+        """Write out Raft's registry, which lags: a kill would make the node forget a new cluster or queue."""
+        self.ctl("eval", "[dets:sync(Table) || Table <- dets:all()].")
 
     def __enter__(self) -> Self:
         try:

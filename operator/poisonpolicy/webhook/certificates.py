@@ -87,7 +87,8 @@ class Certificates:
             if _signed(server, authority.certificate) and not _is_due(server, now):
                 return renewed
             settling = now < authority.certificate.not_valid_before_utc + _CLOCK_SKEW + SETTLING_TIME
-            if settling and now < server.not_valid_after_utc and any(_signed(server, old) for old in retired):
+            valid = server.not_valid_before_utc <= now < server.not_valid_after_utc
+            if settling and valid and any(_signed(server, old) for old in retired):
                 return renewed
         return replace(renewed, server=_issue_server(authority, wanted, now))
 

@@ -1,0 +1,1 @@
+"""`poisonpolicy demo`: the whole story, on a sandbox."""

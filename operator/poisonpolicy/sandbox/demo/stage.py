@@ -1,0 +1,72 @@
+"""What the demo's steps share: the sandbox, the running pod and the terminal."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+import pika
+from pika.adapters.blocking_connection import BlockingChannel
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
+
+from poisonpolicy.sandbox.errors import SandboxError
+from poisonpolicy.sandbox.local_pod import LocalPod
+from poisonpolicy.sandbox.process import free_port, poll
+from poisonpolicy.sandbox.sandbox import Sandbox
+
+_PATIENCE_SECONDS = 90
+
+
+@dataclass
+class Stage:
+    sandbox: Sandbox
+    console: Console
+    cleanup: ExitStack
+    app_port: int = field(default_factory=free_port)
+    pod: LocalPod = field(init=False)
+
+    def say(self, text: str) -> None:
+        self._show(Text(text))
+
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        table = Table(*headings, box=None, pad_edge=False)
+        for row in rows:
+            table.add_row(*map(Text, row))
+        self._show(table)
+
+    def kubectl(self, *arguments: str, stdin: str = "") -> None:
+        """Show a command, run it, and show what it printed."""
+        self.console.print(Text(f"  $ kubectl {shlex.join(arguments)}", style="bold cyan"), soft_wrap=True)
+        if stdin:
+            manifest = Syntax(stdin.rstrip(), "yaml", theme="ansi_dark", background_color="default")
+            self.console.print(Padding(manifest, (0, 0, 0, 4), expand=False))
+        for line in self.sandbox.kubectl(*arguments, stdin=stdin).splitlines():
+            self.console.print(Text(f"  {line}"), soft_wrap=True)
+        self.console.print()
+
+    def wait_for(self, what: str, check: Callable[[], object]) -> None:
+        with self.console.status(f"Waiting for {what}"):
+            if not poll(check, _PATIENCE_SECONDS, interval=0.3):
+                raise SandboxError(f"Gave up waiting for {what} after {_PATIENCE_SECONDS} s.")
+
+    @contextmanager
+    def channel(self) -> Iterator[BlockingChannel]:
+        with pika.BlockingConnection(pika.URLParameters(self.sandbox.rabbitmq.amqp_url)) as connection:
+            yield connection.channel()
+
+    def calls(self) -> dict[str, list[str]]:
+        """For each order, what the app did each time that it got it."""
+        outcomes = defaultdict(list)
+        for line in self.pod.log("app").read_text().splitlines():
+            match line.split():
+                case ["call", order, outcome]:
+                    outcomes[order].append(outcome)
+        return outcomes
+
+    def _show(self, content: RenderableType) -> None:
+        self.console.print(Padding(content, (0, 0, 1, 2), expand=False))

@@ -1,0 +1,55 @@
+"""These download one small package from conda-forge."""
+
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from poisonpolicy.sandbox.errors import SandboxError
+from poisonpolicy.sandbox.tools import ensure_installed
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("POISONPOLICY_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def install():
+    return ensure_installed("zones", "tzdata").parent
+
+
+def test_concurrent_first_runs_download_once_and_a_warm_run_not_at_all(capfd):
+    with ThreadPoolExecutor() as threads:
+        [prefix] = set(threads.map(lambda _: install(), range(3)))
+    assert (prefix / "share/zoneinfo/UTC").exists()
+    assert capfd.readouterr().err.count("Downloading") == 1
+    assert install() == prefix
+    assert capfd.readouterr().err == ""
+
+
+def test_an_install_that_was_killed_is_done_again():
+    script = "from poisonpolicy.sandbox.tools import ensure_installed; ensure_installed('zones', 'tzdata')"
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as first:
+        assert any("Downloading" in line for line in first.stderr)
+        first.kill()
+    assert (install() / "share/zoneinfo/UTC").exists()
+
+
+def test_without_a_network_the_error_says_so(monkeypatch):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        for name in ("HTTPS_PROXY", "https_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{refusing.getsockname()[1]}")
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        with pytest.raises(SandboxError, match=r"Could not install tzdata.*Check the network"):
+            install()
+
+
+def test_a_cache_that_cannot_be_written_names_the_way_out(cache):
+    cache.write_text("a file")
+    with pytest.raises(SandboxError, match="Set POISONPOLICY_CACHE"):
+        install()
