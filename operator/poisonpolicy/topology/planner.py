@@ -80,8 +80,8 @@ def retired_queues(policy: PoisonPolicy, observed: Observed) -> list[Queue]:
 def retire(policy: PoisonPolicy, observed: Observed, settled: Collection[str]) -> list[Step]:
     """Return the steps that empty and remove retired queues, to follow those of `plan`.
 
-    The broker cannot delete a queue on condition that it is empty, and its full counts lag. So a count is
-    believed only for a `settled` queue: one that has been unbound for longer than the lag.
+    The broker cannot delete a queue on condition that it is empty, and its full counts lag. So a zero is
+    believed only for a `settled` queue: one that has shown it, unbound, for longer than the lag.
     """
     names = Names(policy.queue)
     steps: list[Step] = []

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from poisonpolicy.api.broker import Grant, MessageBroker
+from pydantic.alias_generators import to_snake
+
+from poisonpolicy.api.broker import MessageBroker
 from poisonpolicy.api.policy import PoisonPolicy
 from poisonpolicy.api.status import NotReadyError, Reason
-from poisonpolicy.topology.names import digest
-from poisonpolicy.topology.objects import Claim
+from poisonpolicy.topology.names import Names, digest
+from poisonpolicy.topology.objects import Binding, Claim
 from poisonpolicy.topology.observed import Observed
 
 
@@ -24,26 +26,33 @@ def check_queue_access(policy: PoisonPolicy, broker: MessageBroker) -> None:
     names = [policy.queue]
     if policy.dead_letter_queue != policy.default_dead_letter_queue:
         names.append(policy.dead_letter_queue)
-    if message := _refusal(policy, broker, "queues", names, lambda grant: grant.queues):
+    if message := _refusal(policy, broker, "queues", names):
         raise EvictedError(Reason.ACCESS_DENIED, message)
 
 
 def check_exchange_access(policy: PoisonPolicy, broker: MessageBroker) -> None:
     sources = [binding.exchange for binding in policy.spec.queue.bindings]
     shared = [policy.spec.dead_letter.exchange] if policy.spec.dead_letter.exchange else []
-    if message := _refusal(policy, broker, "exchanges", sources, lambda grant: grant.exchanges) or _refusal(
-        policy, broker, "deadLetterExchanges", shared, lambda grant: grant.dead_letter_exchanges
+    if message := _refusal(policy, broker, "exchanges", sources) or _refusal(
+        policy, broker, "deadLetterExchanges", shared
     ):
         raise NotReadyError(Reason.ACCESS_DENIED, message)
 
 
-def _refusal(
-    policy: PoisonPolicy,
-    broker: MessageBroker,
-    field: str,
-    names: Iterable[str],
-    patterns_of: Callable[[Grant], list[str]],
-) -> str | None:
+def revoked_bindings(policy: PoisonPolicy, broker: MessageBroker, observed: Observed) -> list[Binding]:
+    """The bindings that we made for the policy under a grant that has since been withdrawn."""
+    claim = observed.claims.get(policy.queue)
+    if claim is None or not _is_own(claim, policy):
+        return []
+    inbound = (it for it in observed.bindings_to[policy.queue] if (it.source, it.key) in claim.bindings)
+    outbound = (it for it in observed.bindings_from[Names(policy.queue).exchange] if it.to_exchange)
+    return [
+        *(it for it in inbound if _refusal(policy, broker, "exchanges", [it.source])),
+        *(it for it in outbound if _refusal(policy, broker, "deadLetterExchanges", [it.destination])),
+    ]
+
+
+def _refusal(policy: PoisonPolicy, broker: MessageBroker, field: str, names: Iterable[str]) -> str | None:
     namespace = policy.metadata.namespace
     if namespace == broker.metadata.namespace:
         return None
@@ -52,7 +61,7 @@ def _refusal(
     if not grants:
         return f"Namespace {namespace} may not use this broker. Ask its owner for an entry in {where}."
     for name in names:
-        if not any(_allows(patterns_of(grant), name) for grant in grants):
+        if not any(_allows(getattr(grant, to_snake(field)), name) for grant in grants):
             return f"Namespace {namespace} may not use {name}. Ask for it to be added to {field} in {where}."
     return None
 

@@ -30,6 +30,7 @@ class Gauge:
         self._turn = asyncio.Lock()
         self._connection: Any = None
         self._channel: Any = None
+        self._closed = False
         self._reply: asyncio.Future[Any] | None = None
 
     async def connect(self) -> None:
@@ -56,6 +57,11 @@ class Gauge:
         return Reading(frame.method.message_count, frame.method.consumer_count)
 
     def close(self) -> None:
+        self._closed = True
+        self._on_failure(self._connection, ConnectionAbortedError())
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         connection, self._connection, self._channel = self._connection, None, None
         if connection and not (connection.is_closed or connection.is_closing):
             connection.close()
@@ -65,6 +71,8 @@ class Gauge:
             return
         failure: BaseException = OSError()
         for host, port in self._login.spec.endpoints:
+            if self._closed:
+                break
             try:
                 await self._ask(lambda done, host=host, port=port: self._open(host, port, done))  # type: ignore[misc]
             except Exception as error:  # pika's errors of connecting have no common base.
@@ -94,7 +102,7 @@ class Gauge:
                 return await reply
         except (TimeoutError, asyncio.CancelledError):
             # The late answer would be taken for the next question's.
-            self.close()
+            self._disconnect()
             raise
 
     def _on_failure(self, source: Any, error: BaseException) -> None:

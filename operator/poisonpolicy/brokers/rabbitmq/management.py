@@ -38,6 +38,8 @@ class Management:
             f"{self._url}/api/{'/'.join(quote(part, safe='') for part in path)}{'?' if query else ''}{query}"
         )
         try:
+            if self._session.closed:
+                raise ConnectionAbortedError
             async with self._session.request(
                 method, URL(url, encoded=True), json=body, allow_redirects=False
             ) as response:

@@ -1,0 +1,111 @@
+"""From an outcome and counts to a status that kstatus, and so Flux, reads right. Pure.
+
+Ready is about the topology alone. Dead letters must not block the release that fixes their cause, and
+waiting for consumers would deadlock a rollout that applies the policy first.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from poisonpolicy.api.pauses import EXPLANATIONS, PauseCause
+from poisonpolicy.api.policy import PoisonPolicy, QueueType
+from poisonpolicy.api.status import STALLING, ConditionType, Reason
+from poisonpolicy.controllers.outcome import Outcome
+
+Status = dict[str, Any]
+# Type, status, reason and message. No message holds a count or a time, since each change is a write.
+_Condition = tuple[ConditionType, bool | None, str, str]
+
+_UNKNOWN = "The queues cannot be counted now. The Ready condition says why, if it is false."
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    """None stands for unknown."""
+
+    dead_letters: int | None = None
+    backlog: int | None = None
+    retrying: int | None = None
+    suspects: int | None = None
+    consumers: int | None = None
+    pause: PauseCause | None = None
+
+
+def broker_status(outcome: Outcome, version: str | None, previous: Status, now: str) -> Status:
+    conditions = _readiness(outcome, "The operator is signed in to the broker.")
+    return _status(outcome, conditions, {"version": version or previous.get("version")}, previous, now)
+
+
+def policy_status(outcome: Outcome, counts: Counts, previous: Status, now: str) -> Status:
+    policy = outcome.policy
+    conditions = [*_readiness(outcome, _guarantee(policy)), _dead_letters(counts), _consuming(counts)]
+    fields = {
+        "queue": policy and policy.queue,
+        "deadLetterQueue": policy and policy.dead_letter_queue,
+        "deadLetters": counts.dead_letters,
+        "backlog": counts.backlog,
+        "retrying": counts.retrying,
+        "suspects": counts.suspects,
+        "consumers": counts.consumers,
+    }
+    return _status(outcome, conditions, fields, previous, now)
+
+
+def _guarantee(policy: PoisonPolicy | None) -> str:
+    text = "The topology is in place."
+    if policy and policy.spec.consumer is None:
+        return f"{text} With no consumer, the broker enforces maxRetries, without backoff or crash isolation."
+    if policy and policy.spec.queue.type is QueueType.CLASSIC:
+        return f"{text} A classic queue is not replicated, so its messages depend on one broker node."
+    return text
+
+
+def _readiness(outcome: Outcome, when_ready: str) -> list[_Condition]:
+    if (problem := outcome.problem) is None:
+        return [(ConditionType.READY, True, Reason.RECONCILED, when_ready)]
+    kind = ConditionType.STALLED if problem.reason in STALLING else ConditionType.RECONCILING
+    return [
+        (ConditionType.READY, False, problem.reason, problem.message),
+        (kind, True, problem.reason, problem.message),
+    ]
+
+
+def _dead_letters(counts: Counts) -> _Condition:
+    kind = ConditionType.DEAD_LETTERS
+    if counts.dead_letters is None:
+        return kind, None, Reason.COUNTS_UNKNOWN, _UNKNOWN
+    if counts.dead_letters:
+        return kind, True, Reason.DEAD_LETTERS_PRESENT, "The dead-letter queue holds messages."
+    return kind, False, Reason.NO_DEAD_LETTERS, "The dead-letter queue is empty."
+
+
+def _consuming(counts: Counts) -> _Condition:
+    kind = ConditionType.CONSUMING
+    if counts.pause:
+        return kind, False, counts.pause, f"A sidecar has paused. {EXPLANATIONS[counts.pause]}"
+    if counts.consumers is None:
+        return kind, None, Reason.COUNTS_UNKNOWN, _UNKNOWN
+    if counts.consumers:
+        return kind, True, Reason.CONSUMERS_CONNECTED, "The work queue has consumers."
+    return kind, False, Reason.NO_CONSUMERS, "Nothing consumes the work queue."
+
+
+def _status(
+    outcome: Outcome, conditions: list[_Condition], fields: Status, previous: Status, now: str
+) -> Status:
+    since = {(it["type"], it["status"]): it["lastTransitionTime"] for it in previous.get("conditions", [])}
+    written = []
+    for kind, holds, reason, message in conditions:
+        status = "Unknown" if holds is None else str(holds)
+        written.append(
+            {
+                "type": str(kind),
+                "status": status,
+                "reason": str(reason),
+                "message": message,
+                "observedGeneration": outcome.generation,
+                "lastTransitionTime": since.get((kind, status), now),
+            }
+        )
+    known = {name: value for name, value in fields.items() if value is not None}
+    return {"observedGeneration": outcome.generation, **known, "conditions": written}

@@ -1,0 +1,127 @@
+"""The status controller of one broker. It is the only writer of its status, and of its policies'."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from math import inf
+
+from poisonpolicy.api.status import NotReadyError, Reason
+from poisonpolicy.controllers.conditions import Counts, broker_status, policy_status
+from poisonpolicy.controllers.counting import Listing, count_dead_letters, count_the_rest, take_listing
+from poisonpolicy.controllers.events import warn
+from poisonpolicy.controllers.outcome import Outcome
+from poisonpolicy.controllers.pacing import Pace
+from poisonpolicy.controllers.topology import TopologyController
+from poisonpolicy.kube.client import KubernetesError, timestamp
+from poisonpolicy.kube.resources import Resources
+from poisonpolicy.kube.store import Key
+
+# Both grow with the number of policies, so that counting takes a bounded share of the time.
+_DEAD_LETTER_SECONDS, _DEAD_LETTER_SECONDS_EACH = 1.0, 0.015
+_LISTING_SECONDS, _LISTING_SECONDS_EACH = 3.0, 0.05
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Tally:
+    counts: Counts = field(default_factory=Counts)
+    # The outcome that the counts were last read for in full.
+    outcome: Outcome | None = None
+    pace: Pace = field(default_factory=Pace)
+    had_dead_letters: bool = False
+
+
+class StatusController:
+    def __init__(self, resources: Resources, topology: TopologyController) -> None:
+        self._resources = resources
+        self._topology = topology
+        self._tallies: dict[str, _Tally] = {}
+        self._listing: Listing | None = None
+        self._listed_at = self._swept_at = -inf
+
+    def counts(self, outcome: Outcome) -> Counts:
+        return self._tallies.get(outcome.uid, _Tally()).counts
+
+    async def run(self) -> None:
+        news = self._topology.news
+        while True:
+            news.clear()
+            outcomes = dict(self._topology.outcomes)
+            self._tallies = {it.uid: self._tallies.get(it.uid) or _Tally() for it in outcomes.values()}
+            interval = max(_DEAD_LETTER_SECONDS, _DEAD_LETTER_SECONDS_EACH * len(outcomes))
+            await self._count(list(outcomes.values()), interval)
+            await self._publish_broker()
+            for key, outcome in outcomes.items():
+                await self._publish(key, outcome)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(0.1, self._swept_at + interval - time.monotonic())):
+                    await news.wait()
+
+    async def _count(self, outcomes: list[Outcome], interval: float) -> None:
+        """Read what is due: everything for a new outcome, and for the others what the clock says."""
+        admin, now = self._topology.admin, time.monotonic()
+        sweep = now - self._swept_at >= interval
+        relist = sweep and now - self._listed_at >= max(
+            _LISTING_SECONDS, _LISTING_SECONDS_EACH * len(outcomes)
+        )
+        self._swept_at = now if sweep else self._swept_at
+        counted = set()
+        try:
+            for outcome in outcomes:
+                if not (admin and outcome.policy and outcome.holds_queues):
+                    continue
+                if self._listing is None or (relist and self._listed_at != now):
+                    self._listing, self._listed_at = await take_listing(admin), now
+                tally = self._tallies[outcome.uid]
+                counts, whole = tally.counts, relist or tally.outcome != outcome
+                if whole:
+                    counts = await count_the_rest(admin, outcome.policy, outcome.username, self._listing)
+                if whole or sweep:
+                    dead_letters = await count_dead_letters(admin, outcome.policy, self._listing)
+                    counts = replace(counts, dead_letters=dead_letters)
+                tally.counts, tally.outcome = counts, outcome
+                counted.add(outcome.uid)
+        except NotReadyError as error:
+            if admin is not self._topology.admin:
+                # The login changed under us, and the old one's connections were closed.
+                await self._count(outcomes, interval)
+                return
+            log.warning("Cannot count for MessageBroker %s: %s", "/".join(self._topology.key), error)
+            self._topology.wake()
+        if not counted:
+            self._listing = None
+        for uid in self._tallies.keys() - counted:
+            self._tallies[uid].counts, self._tallies[uid].outcome = Counts(), None
+
+    async def _publish_broker(self) -> None:
+        brokers, outcome, admin = self._resources.brokers, self._topology.broker_outcome, self._topology.admin
+        broker = brokers.get(self._topology.key)
+        if broker and outcome and broker.uid == outcome.uid:
+            status = broker_status(outcome, admin.version if admin else None, broker.status, timestamp())
+            if status != broker.status:
+                try:
+                    await brokers.patch_status(broker, status)
+                except KubernetesError as error:
+                    log.warning("%s", error)
+
+    async def _publish(self, key: Key, outcome: Outcome) -> None:
+        item, tally = self._resources.policies.get(key), self._tallies[outcome.uid]
+        if item is None or item.uid != outcome.uid:
+            return
+        old, new = item.status, policy_status(outcome, tally.counts, item.status, timestamp())
+        if "deadLetters" in old:
+            tally.had_dead_letters = bool(old["deadLetters"])
+        if old == new or not tally.pace.allows(old, new, time.monotonic()):
+            return
+        try:
+            await self._resources.policies.patch_status(item, new)
+        except KubernetesError as error:
+            log.warning("%s", error)
+            return
+        tally.pace.record(old, new, time.monotonic())
+        if new.get("deadLetters") and not tally.had_dead_letters:
+            message = f"Messages have been dead-lettered to queue {new['deadLetterQueue']}."
+            await warn(self._resources.kube, item, Reason.DEAD_LETTERS_PRESENT, message)

@@ -1,0 +1,113 @@
+"""Every MessageBroker and PoisonPolicy in the cluster, kept current. All use of kopf is here."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import kopf
+from kubernetes.aio.client import ApiClient
+
+from poisonpolicy.api.broker import MessageBroker
+from poisonpolicy.api.crd import BROKERS, POLICIES
+from poisonpolicy.api.model import GROUP, VERSION
+from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.kube.client import Kube, KubernetesError
+from poisonpolicy.kube.store import Store
+
+_RELIST_SECONDS = 60
+_RETRY_SECONDS = 2
+
+_T = TypeVar("_T")
+
+log = logging.getLogger(__name__)
+
+
+async def patiently(request: Callable[[], Awaitable[_T]]) -> _T:
+    """Repeat a request until the API server takes it. The operator may start before its CRDs or roles."""
+    while True:
+        try:
+            return await request()
+        except KubernetesError as error:
+            log.warning("%s. Trying again.", error)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+class Resources:
+    def __init__(self, api_client: ApiClient) -> None:
+        self.kube = Kube(api_client)
+        # Set whenever there is something new to reconcile.
+        self.changed = asyncio.Event()
+        # Set once the stores are complete. Before that, a policy's absence means nothing.
+        self.loaded = asyncio.Event()
+        self.brokers = Store(self.kube, MessageBroker, BROKERS, self.changed)
+        self.policies = Store(self.kube, PoisonPolicy, POLICIES, self.changed)
+        self._configuration = api_client.configuration
+
+    async def follow(self, on_watching: Callable[[], None]) -> None:
+        """Run until cancelled, or until kopf gives up. It takes the signals just before `on_watching`."""
+        await self._relist()
+        self.loaded.set()
+        tasks = [*await kopf.spawn_tasks(registry=self._registry(), settings=_settings(), clusterwide=True)]
+        tasks.append(asyncio.create_task(self._keep_relisting()))
+        on_watching()
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        raise RuntimeError("The watch of Kubernetes has ended") from done.pop().exception()
+
+    async def _relist(self) -> None:
+        await patiently(self.brokers.relist)
+        await patiently(self.policies.relist)
+
+    async def _keep_relisting(self) -> None:
+        # Soon at first, for what was deleted between our first list and kopf's.
+        await asyncio.sleep(_RETRY_SECONDS)
+        while True:
+            await self._relist()
+            await asyncio.sleep(_RELIST_SECONDS)
+
+    def _registry(self) -> kopf.OperatorRegistry:
+        """Only `on.event` handlers: any other kind makes kopf write annotations and finalizers."""
+        registry = kopf.OperatorRegistry()
+        kopf.on.login(registry=registry)(self._login)
+        for store in (self.brokers, self.policies):
+            kopf.on.event(GROUP, VERSION, store.plural, id=store.plural, registry=registry)(_feeder(store))
+        return registry
+
+    async def _login(self, **_: Any) -> kopf.ConnectionInfo:
+        """The same cluster and identity as our own client, whose token is refreshed as it is read."""
+        configuration = self._configuration
+        bearer = (await configuration.auth_settings()).get("BearerToken")
+        scheme, _space, token = ((bearer and bearer["value"]) or "").partition(" ")
+        return kopf.ConnectionInfo(
+            server=configuration.host,
+            ca_path=configuration.ssl_ca_cert,
+            insecure=not configuration.verify_ssl,
+            certificate_path=configuration.cert_file,
+            private_key_path=configuration.key_file,
+            scheme=scheme or None,
+            token=token or None,
+        )
+
+
+def _feeder(store: Store[Any]) -> Callable[..., Awaitable[None]]:
+    async def feed(event: kopf.RawEvent, **_: Any) -> None:
+        store.hear(dict(event["object"]), deleted=event["type"] == "DELETED")
+
+    return feed
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.peering.standalone = True
+    settings.posting.enabled = False
+    settings.scanning.disabled = True
+    settings.networking.request_timeout = 30
+    settings.networking.connect_timeout = 10
+    settings.watching.server_timeout = 300
+    settings.watching.client_timeout = 330
+    return settings
