@@ -18,7 +18,7 @@ from poisonpolicy.sandbox.errors import SandboxError
 from poisonpolicy.sandbox.files import write_private
 from poisonpolicy.sandbox.kubectl import Kubectl, KubectlError, Object
 from poisonpolicy.sandbox.operator import POISONPOLICY, local_environment
-from poisonpolicy.sandbox.process import LOOPBACK, Process, poll
+from poisonpolicy.sandbox.process import Process, poll
 
 _PROGRAMS = {"poisonpolicy": POISONPOLICY, "python": (sys.executable,)}
 _RESTART_SECONDS = 0.2
@@ -121,11 +121,7 @@ class LocalPod:
 
     def _run(self, name: str) -> None:
         container = self._containers[name]
-        words = [*container["command"], *container.get("args", ())]
-        if words[:2] == ["poisonpolicy", "sidecar"]:
-            # In a pod it listens on every interface, for the kubelet. Here those are the machine's.
-            words += ["--host", LOOPBACK]
-        self.processes[name] = self._launch(name, words)
+        self.processes[name] = self._launch(name, [*container["command"], *container.get("args", ())])
 
     def _launch(self, name: str, words: list[str]) -> Process:
         container = self._containers[name]

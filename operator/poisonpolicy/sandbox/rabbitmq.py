@@ -141,7 +141,8 @@ class RabbitMQ:
 
     def join(self, peer: "RabbitMQ") -> None:
         """Forget this node's data and become a member of `peer`'s cluster."""
-        for command in (["stop_app"], ["reset"], ["join_cluster", peer.node], ["start_app"]):
+        # No `reset`: joining does its own, and on 4.2 one beforehand unlinks files that are still in use.
+        for command in (["stop_app"], ["join_cluster", peer.node], ["start_app"]):
             self.ctl(*command)
         self.wait_until_ready()
         self.flush()
