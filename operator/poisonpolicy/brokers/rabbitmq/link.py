@@ -1,0 +1,273 @@
+"""One connection with one channel, for moving messages. It is never reopened: dial a new one."""
+
+import asyncio
+import random
+import ssl
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import pika
+import pika.channel
+import pika.exceptions
+import pika.frame
+import pika.spec
+
+from poisonpolicy.brokers.rabbitmq import frames
+from poisonpolicy.brokers.rabbitmq.confirms import Confirms, Receipt
+from poisonpolicy.brokers.rabbitmq.frames import Delivery
+from poisonpolicy.brokers.rabbitmq.transport import PikaConnection
+
+HEARTBEAT_SECONDS = 10
+_DIAL_SECONDS = 10
+_CLOSE_SECONDS = 3
+
+
+class LinkError(Exception):
+    """The broker cannot be reached, or has ended the link."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    addresses: tuple[tuple[str, int], ...]
+    vhost: str
+    username: str
+    password: str = field(repr=False)
+    tls: ssl.SSLContext | None = None
+
+
+async def dial(endpoint: Endpoint, name: str, properties: Mapping[str, str] | None = None) -> "Link":
+    """Open a link to the first address that works. The order is random, to spread pods over a cluster."""
+    parameters = pika.ConnectionParameters(
+        virtual_host=endpoint.vhost,
+        credentials=pika.PlainCredentials(endpoint.username, endpoint.password),
+        heartbeat=HEARTBEAT_SECONDS,
+        client_properties={"connection_name": name, **(properties or {})},
+    )
+    failures = []
+    for host, port in random.sample(endpoint.addresses, len(endpoint.addresses)):
+        link = Link(parameters)
+        try:
+            async with asyncio.timeout(_DIAL_SECONDS):
+                await link.open(host, port, endpoint.tls)
+        except (OSError, LinkError) as error:
+            failures.append(f"{host}:{port}: {str(error) or 'no answer'}")
+        else:
+            return link
+    raise LinkError("; ".join(failures))
+
+
+class Link(asyncio.Protocol):
+    _transport: asyncio.Transport
+    _connection: PikaConnection
+    _channel: pika.channel.Channel
+
+    def __init__(self, parameters: pika.ConnectionParameters) -> None:
+        self._parameters = parameters
+        self._loop = asyncio.get_running_loop()
+        self._reader = frames.FrameReader(self)
+        self._confirms = Confirms()
+        self._consumers: dict[bytes, Callable[[Delivery], None]] = {}
+        self._turn = asyncio.Lock()
+        self._reply: asyncio.Future[Any] = self._loop.create_future()
+        self._unsettled: dict[int, int] = {}
+        self._acked: list[int] = []
+        self._held_bytes = 0
+        self._reading = True
+        self._why_closed = "the link is not open"
+        self.is_open = False
+        self.closed = asyncio.Event()
+        # Reading stops while unsettled messages hold more bytes than this.
+        self.byte_budget = float("inf")
+
+    async def open(self, host: str, port: int, tls: ssl.SSLContext | None) -> None:
+        try:
+            await self._loop.create_connection(lambda: self, host, port, ssl=tls)
+            await self._reply
+            self.is_open = True
+            self._channel = await self._ask(lambda reply: self._connection.channel(frames.CHANNEL, reply))
+        except BaseException:
+            self._reply.cancel()
+            self.abort("the link was not opened")
+            raise
+        self._channel.add_on_close_callback(self._on_end)
+        self._channel.add_on_cancel_callback(lambda _: self.abort("the broker cancelled the consumer"))
+
+    @property
+    def error(self) -> LinkError:
+        return LinkError(self._why_closed)
+
+    async def close(self) -> None:
+        """Close in good order, so that the broker has seen every ack."""
+        try:
+            if self.is_open:
+                self._flush_acks()
+                self.is_open = False
+                self._read()
+                self._connection.close()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.closed.wait(), _CLOSE_SECONDS)
+        finally:
+            self.abort("the link was closed")
+
+    def abort(self, why: str) -> None:
+        if self.closed.is_set():
+            return
+        self.is_open = False
+        self._why_closed = why
+        self.closed.set()
+        self._confirms.abandon(why)
+        if not self._reply.done():
+            self._reply.set_exception(self.error)
+        if hasattr(self, "_transport"):
+            self._transport.abort()
+
+    # Consuming
+
+    async def consume(self, queue: str, prefetch: int, receive: Callable[[Delivery], None]) -> str:
+        """Returns the consumer's tag."""
+        tag = f"poisonpolicy-{len(self._consumers)}"
+        self._consumers[tag.encode()] = receive
+        await self._ask(lambda reply: self._channel.basic_qos(prefetch_count=prefetch, callback=reply))
+        await self._ask(
+            lambda reply: self._channel.basic_consume(queue, _unused, consumer_tag=tag, callback=reply)
+        )
+        return tag
+
+    async def cancel(self, tag: str) -> None:
+        await self._ask(lambda reply: self._channel.basic_cancel(tag, reply))
+
+    async def get(self, queue: str) -> Delivery | None:
+        self._flush_acks()
+        request = pika.frame.Method(frames.CHANNEL, pika.spec.Basic.Get(queue=queue)).marshal()
+        return cast(Delivery | None, await self._ask(lambda _: self._transport.write(request)))
+
+    async def depth(self, queue: str) -> int:
+        """How many messages are ready. A missing queue ends the link."""
+        declared = await self._ask(
+            lambda reply: self._channel.queue_declare(queue, passive=True, callback=reply)
+        )
+        return int(declared.method.message_count)
+
+    def ack(self, tag: int) -> None:
+        if not self._acked:
+            self._loop.call_soon(self._flush_acks)
+        self._acked.append(tag)
+        self._release(tag)
+
+    def reject(self, tag: int) -> None:
+        if self.is_open:
+            self._transport.write(frames.reject_frame(tag))
+        self._release(tag)
+
+    def _flush_acks(self) -> None:
+        """One frame for the finished prefix and one each for the rest: a slow message holds up no other."""
+        acked, self._acked = self._acked, []
+        if not acked or not self.is_open:
+            return
+        oldest = next(iter(self._unsettled), float("inf"))
+        prefix = max([tag for tag in acked if tag < oldest], default=0)
+        settling = [frames.ack_frame(tag) for tag in acked if tag > oldest]
+        if prefix:
+            settling.append(frames.ack_frame(prefix, multiple=True))
+        self._transport.write(b"".join(settling))
+
+    def _hold(self, delivery: Delivery) -> None:
+        delivery.link = self
+        self._unsettled[delivery.tag] = size = len(delivery.body) + len(delivery.properties)
+        self._held_bytes += size
+        if self._held_bytes > self.byte_budget and self._reading and self.is_open:
+            self._reading = False
+            self._transport.pause_reading()
+            self._excuse_silence()
+
+    def _release(self, tag: int) -> None:
+        self._held_bytes -= self._unsettled.pop(tag)
+        if not self._reading and self._held_bytes <= self.byte_budget:
+            self._read()
+
+    def _read(self) -> None:
+        if not self._reading and not self._transport.is_closing():
+            self._reading = True
+            self._transport.resume_reading()
+
+    def _excuse_silence(self) -> None:
+        """While we do not read, the broker's heartbeats cannot arrive. Our own still find a dead peer."""
+        if not self._reading and self.is_open:
+            self._connection.bytes_received += 1
+            self._loop.call_later(HEARTBEAT_SECONDS / 2, self._excuse_silence)
+
+    # Publishing
+
+    async def enable_confirms(self) -> None:
+        await self._ask(lambda reply: self._channel.confirm_delivery(_unused, reply))
+
+    @property
+    def properties_room(self) -> int:
+        """The most bytes of properties that a publish may have. One more would end the connection."""
+        return int(self._connection.params.frame_max) - frames.PROPERTIES_OVERHEAD
+
+    def publish(self, exchange: bytes, key: bytes, properties: bytes, body: bytes) -> asyncio.Future[Receipt]:
+        receipt = self._confirms.expect(key, body)
+        if self.is_open:
+            frame_max = self._connection.params.frame_max
+            self._transport.writelines(frames.publish_frames(exchange, key, properties, body, frame_max))
+        else:
+            self._confirms.abandon(self._why_closed)
+        return receipt
+
+    # What the transport, the frame reader and pika call
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._connection = PikaConnection(self._transport, self._parameters, self._on_reply, self._on_end)
+
+    def data_received(self, data: bytes) -> None:
+        self._connection.bytes_received += len(data)
+        self._reader.feed(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.lost(exc)
+
+    def on_delivered(self, delivery: Delivery) -> None:
+        self._hold(delivery)
+        self._consumers[delivery.consumer](delivery)
+
+    def on_fetched(self, delivery: Delivery | None) -> None:
+        if delivery is not None:
+            self._hold(delivery)
+        self._on_reply(delivery)
+
+    def on_returned(self, delivery: Delivery) -> None:
+        self._confirms.returned(delivery.routing_key, delivery.body)
+
+    def on_confirmed(self, tag: int, multiple: bool, taken: bool) -> None:
+        self._confirms.confirmed(tag, multiple, taken)
+
+    def on_other_frame(self, frame: bytes) -> None:
+        self._connection.receive(frame)
+
+    def _on_end(self, _source: object, reason: Exception) -> None:
+        self.abort(repr(reason))
+
+    def _on_reply(self, reply: object) -> None:
+        if not self._reply.done():
+            self._reply.set_result(reply)
+
+    async def _ask(self, request: Callable[[Callable[[Any], None]], object]) -> Any:
+        async with self._turn:
+            if not self.is_open or self._transport.is_closing():
+                raise self.error
+            self._reply = self._loop.create_future()
+            request(self._on_reply)
+            try:
+                return await self._reply
+            except asyncio.CancelledError:
+                # Its reply would be taken for that of the next request.
+                self.abort("a request was cancelled")
+                raise
+
+
+def _unused(*_: object) -> None:
+    """pika asks for callbacks for deliveries and confirms, though the frame reader takes those first."""

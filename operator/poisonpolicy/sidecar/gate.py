@@ -1,0 +1,70 @@
+"""Keeping the whole pod clear, across all its policies, while one message runs alone."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+
+class Gate:
+    def __init__(self) -> None:
+        self.is_open = True
+        # Requests that the app may still be working on, and those of them that have already timed out.
+        self.running = 0
+        self.overdue = 0
+        self.started = 0
+        self.last_success = float("-inf")
+        self.on_open: set[Callable[[], None]] = set()
+        self._turn = asyncio.Lock()
+        self._clear = asyncio.Event()
+        self._opened = asyncio.Event()
+        self._holders: set[object] = set()
+
+    def enter(self) -> int | None:
+        """Count a request in. Returns a ticket for `was_alone`."""
+        self.running += 1
+        self.started += 1
+        return self.started if self.running - self.overdue == 1 else None
+
+    def was_alone(self, ticket: int | None) -> bool:
+        return ticket == self.started
+
+    def leave(self) -> None:
+        self.running -= 1
+        if not self.running and not self.is_open:
+            self._clear.set()
+
+    @asynccontextmanager
+    async def alone(self) -> AsyncIterator[None]:
+        async with self._turn:
+            self._close(self._turn)
+            try:
+                while self.running:
+                    self._clear.clear()
+                    await self._clear.wait()
+                yield
+            finally:
+                self._reopen(self._turn)
+
+    def hush(self, until: asyncio.Future[None], at_most_seconds: float) -> None:
+        """Start nothing new for a moment."""
+        self._close(until)
+        until.add_done_callback(self._reopen)
+        until.get_loop().call_later(at_most_seconds, self._reopen, until)
+
+    async def passage(self) -> None:
+        """Return once the gate is open."""
+        while not self.is_open:
+            await self._opened.wait()
+
+    def _close(self, holder: object) -> None:
+        self._holders.add(holder)
+        self.is_open = False
+        self._opened.clear()
+
+    def _reopen(self, holder: object) -> None:
+        self._holders.discard(holder)
+        if not self._holders and not self.is_open:
+            self.is_open = True
+            self._opened.set()
+            for resume in list(self.on_open):
+                resume()

@@ -1,0 +1,152 @@
+"""Taking messages from the work and due queues, and handing them to the app side by side."""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass, field
+from functools import partial
+
+from poisonpolicy.brokers.rabbitmq.frames import Delivery
+from poisonpolicy.brokers.rabbitmq.letters import Letter
+from poisonpolicy.brokers.rabbitmq.link import Link
+from poisonpolicy.sidecar.client import UNTRIED
+from poisonpolicy.sidecar.log import now_ms
+from poisonpolicy.sidecar.rabbitmq.context import Context
+from poisonpolicy.sidecar.rabbitmq.filing import Filer
+from poisonpolicy.verdict.events import Event, Report
+
+_REDELIVERED = Report(Event.REDELIVERED)
+# A quorum queue flags as redelivered whatever is on its way to a consumer that cancels.
+_IN_TRANSIT_SECONDS = 0.15
+
+
+@dataclass(slots=True)
+class _Source:
+    queue: str
+    ours: bool
+    prefetch: int
+    consumer: str | None = None
+    waiting: deque[Letter] = field(default_factory=deque)
+    redelivered_in_a_row: int = 0
+
+
+class Intake:
+    def __init__(self, context: Context, link: Link, filer: Filer) -> None:
+        self._context = context
+        self._link = link
+        self._filer = filer
+        self._judge = context.judge
+        self._gate = context.pod.gate
+        self._health = context.client.health
+        self._send = context.client.send
+        rules = context.settings.rules
+        # With no retries a first failure is a last charge. Those wait, unacked, for the breaker to decide.
+        window = max(context.concurrency, 0 if rules.max_retries else rules.breaker_failures)
+        self._due = _Source(context.names.due, True, context.concurrency)
+        self._work = _Source(context.names.queue, False, window)
+        self._sources = [self._due] if context.ordered else [self._due, self._work]
+        self._next, self._after = self._due.waiting, self._work.waiting
+        self._to_pass_over = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._running = True
+        self.in_flight = 0
+        self.received = 0
+        self._gate.on_open.add(self.pump)
+        self._health.on_up.add(self.pump)
+
+    @property
+    def subscribed(self) -> bool:
+        return self._due.consumer is not None
+
+    @property
+    def waiting(self) -> list[Letter]:
+        return [*self._due.waiting, *self._work.waiting]
+
+    async def subscribe(self) -> None:
+        for source in self._sources:
+            source.consumer = await self._link.consume(
+                source.queue, source.prefetch, partial(self._take, source)
+            )
+
+    async def unsubscribe(self) -> None:
+        if self.subscribed:
+            await asyncio.sleep(_IN_TRANSIT_SECONDS)
+        for source in self._sources:
+            if source.consumer:
+                await self._link.cancel(source.consumer)
+                source.consumer = None
+
+    def hand_back(self, letters: list[Letter]) -> None:
+        """As copies in the due queue: a nack or a closed channel would make suspects of them."""
+        going = set(letters)
+        for source in self._sources:
+            staying = [letter for letter in source.waiting if letter not in going]
+            gone = [letter for letter in source.waiting if letter in going]
+            source.waiting.clear()
+            source.waiting.extend(staying)
+            for letter in gone:
+                self._filer.hear(letter, UNTRIED)
+
+    def stop(self) -> None:
+        self._running = False
+        self._gate.on_open.discard(self.pump)
+        self._health.on_up.discard(self.pump)
+
+    def pump(self) -> None:
+        judge = self._judge
+        while self._next or self._after:
+            if not (self._running and self._gate.is_open and self._health.is_up):
+                return
+            if self.in_flight >= self._context.concurrency or not (judge.calm or self._may_start()):
+                return
+            # The two queues take turns, so that neither a backlog nor a storm of retries starves the other.
+            turn = self._next or self._after
+            if turn is self._next:
+                self._next, self._after = self._after, self._next
+            self.in_flight += 1
+            self._send(turn.popleft(), self._on_report)
+
+    def _may_start(self) -> bool:
+        if self.in_flight >= self._judge.limit:
+            return False
+        now = now_ms()
+        if wait_ms := self._judge.wait_ms(now):
+            if self._timer:
+                self._timer.cancel()
+            self._timer = asyncio.get_running_loop().call_later(wait_ms / 1000, self.pump)
+            return False
+        self._to_pass_over = self._judge.starting(now)
+        return True
+
+    def _take(self, source: _Source, delivery: Delivery) -> None:
+        self.received += 1
+        letter = self._filer.open(delivery, source.ours)
+        if letter is None:
+            return
+        if not delivery.redelivered:
+            source.redelivered_in_a_row = 0
+        elif source.redelivered_in_a_row < 2 * source.prefetch:
+            # Only what a consumer had in hand can have killed it, and that comes back first. The rest of a
+            # longer run was flagged by a broker restart, and runs as usual. A killer in it comes back first.
+            source.redelivered_in_a_row += 1
+            self._filer.hear(letter, _REDELIVERED)
+            return
+        source.waiting.append(letter)
+        if self._to_pass_over and source is self._work:
+            self._pass_over()
+        self.pump()
+
+    def _pass_over(self) -> None:
+        self._to_pass_over = self._to_pass_over - 1 if self._judge.probing else 0
+        self._filer.hear(self._work.waiting.popleft(), UNTRIED)
+
+    def _on_report(self, letter: Letter, report: Report) -> None:
+        self.in_flight -= 1
+        if report.event is Event.DONE and self._judge.calm:
+            self._context.tally.handled += 1
+            letter.delivery.ack()
+        elif report.event is Event.UNTRIED:
+            due = letter.delivery.consumer.decode() == self._due.consumer
+            (self._due if due or self._context.ordered else self._work).waiting.appendleft(letter)
+        else:
+            self._filer.hear(letter, report)
+        self.pump()

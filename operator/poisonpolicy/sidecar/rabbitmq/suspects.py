@@ -1,0 +1,123 @@
+"""Running suspects alone, to find the one that kills.
+
+This needs no state in the pod. A suspect is fetched only when nothing else runs and the app answers, so one
+that arrives redelivered was running alone when its pod died.
+"""
+
+import asyncio
+from dataclasses import replace
+
+from poisonpolicy.brokers.rabbitmq.letters import Letter
+from poisonpolicy.brokers.rabbitmq.link import Link, LinkError
+from poisonpolicy.sidecar.client import UNTRIED
+from poisonpolicy.sidecar.log import now_ms
+from poisonpolicy.sidecar.rabbitmq.context import STOP_NOTICE_SECONDS, Context
+from poisonpolicy.sidecar.rabbitmq.filing import Filer
+from poisonpolicy.sidecar.waiting import is_set_within
+from poisonpolicy.verdict.events import Event, Report
+from poisonpolicy.verdict.judge import PROBE_INTERVAL_MS
+
+DIED_ALONE = Report(Event.REDELIVERED, "the pod died while this message ran alone", alone=True)
+
+# For suspects that another replica left behind. Our own are announced.
+_POLL_SECONDS = 5
+_TURN_SECONDS = 0.5
+_LONGEST_REST_SECONDS = 5
+
+
+class Suspects:
+    def __init__(self, context: Context, link: Link, filer: Filer) -> None:
+        self._context = context
+        self._link = link
+        self._filer = filer
+        self._loop = asyncio.get_running_loop()
+        self._announced = asyncio.Event()
+        self._crashes: set[asyncio.Task[None]] = set()
+        self._active = True
+        self._running_alone = False
+        # A suspect is out of its queue and has no verdict yet.
+        self._in_hand = False
+        filer.on_suspect = self._announced.set
+
+    @property
+    def idle(self) -> bool:
+        return not (self._active or self._crashes or self._announced.is_set())
+
+    @property
+    def undecided(self) -> bool:
+        return self._in_hand or bool(self._crashes)
+
+    async def run(self) -> None:
+        """Runs until it is cancelled or the link ends."""
+        try:
+            while True:
+                self._announced.clear()
+                self._active = await self._link.depth(self._context.names.suspects) > 0
+                if self._active:
+                    await self._take_turn()
+                else:
+                    await is_set_within(self._announced, _POLL_SECONDS)
+                    self._active = True
+        except (LinkError, asyncio.CancelledError):
+            self._context.interrupted_runs += self._running_alone
+            for crash in self._crashes:
+                crash.cancel()
+            raise
+
+    async def _take_turn(self) -> None:
+        context, judge = self._context, self._context.judge
+        await context.client.health.until_up()
+        await asyncio.sleep(judge.wait_ms(now_ms()) / 1000)
+        began = self._loop.time()
+        async with context.pod.gate.alone():
+            await asyncio.sleep(min(judge.wait_ms(now_ms()), PROBE_INTERVAL_MS) / 1000)
+            context.client.close_idle()
+            if await context.client.health.answers():
+                self._running_alone = True
+                deadline = self._loop.time() + _TURN_SECONDS
+                while await self._run_one() and self._loop.time() < deadline:
+                    pass
+                await self._filer.catch_up()
+        # Other messages get as long as the suspects took, and in a pause the next probe.
+        rest = max(self._loop.time() - began, 2 * PROBE_INTERVAL_MS / 1000 if judge.probing else 0)
+        await asyncio.sleep(min(rest, _LONGEST_REST_SECONDS))
+        self._running_alone = False
+
+    async def _run_one(self) -> bool:
+        """Returns whether the next can follow at once."""
+        context = self._context
+        await self._filer.catch_up()
+        if context.halted.is_set() or context.judge.wait_ms(now_ms()):
+            return False
+        self._in_hand = True
+        delivery = await self._link.get(context.names.suspects)
+        letter = self._filer.open(delivery, ours=True) if delivery else None
+        report = await self._try(letter) if letter else UNTRIED
+        if not self._link.is_open:
+            raise self._link.error
+        self._in_hand = False
+        if letter is None:
+            return False
+        if report.event is Event.CUT:
+            crash = asyncio.create_task(self._hear_crash(letter, report))
+            self._crashes.add(crash)
+            crash.add_done_callback(self._crashes.discard)
+        else:
+            self._filer.hear(letter, report)
+        return context.client.health.is_up and not context.pod.gate.running
+
+    async def _try(self, letter: Letter) -> Report:
+        context = self._context
+        if not letter.delivery.redelivered:
+            context.judge.starting(now_ms())
+            report = await context.client.call_alone(letter)
+            # The app went down before it saw the message, which stays a suspect.
+            return Report(Event.REDELIVERED) if report.event is Event.UNTRIED else report
+        if context.interrupted_runs:
+            context.interrupted_runs -= 1
+            return replace(DIED_ALONE, alone=False)
+        return DIED_ALONE
+
+    async def _hear_crash(self, letter: Letter, report: Report) -> None:
+        await is_set_within(self._context.pod.stopping, STOP_NOTICE_SECONDS)
+        self._filer.hear(letter, report)

@@ -1,0 +1,76 @@
+"""Telling an outage from poison: when every message fails, the fault is not theirs."""
+
+from collections.abc import Hashable
+
+from poisonpolicy.api.settings import Rules
+
+# Once the grace is over, this lets a run of real poison end without letting a long outage drain the queue.
+CHARGE_INTERVAL_MS = 30_000
+
+
+class Breaker:
+    """Opens when enough different messages fail in a row. One success closes it."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._failed: set[Hashable] = set()
+        self._streak = 0
+        self._next_charge = 0
+        self.opened_at: int | None = None
+
+    @property
+    def awaits_evidence(self) -> bool:
+        """Whether the next few messages could still show the latest failures to be an outage."""
+        return self._streak > 0 and self.opened_at is None
+
+    def succeeded(self) -> None:
+        self._failed.clear()
+        self._streak = 0
+        self.opened_at = None
+
+    def upholds(self, message_id: Hashable, first_charge: bool, now: int) -> bool:
+        """Record a failure, and say whether it counts against the message."""
+        if not self._rules.breaker_failures:
+            return True
+        if self.opened_at is not None:
+            if now < self._next_charge:
+                return False
+            self._next_charge = now + CHARGE_INTERVAL_MS
+            return True
+        # A first charge is a new message even where a publisher gives them all one id.
+        self._streak += first_charge or message_id not in self._failed
+        self._failed.add(message_id)
+        if self._streak < self._rules.breaker_failures:
+            return True
+        self.opened_at = now
+        self._next_charge = now + self._rules.breaker_grace_ms
+        return False
+
+    def condemned(self) -> None:
+        """A message has used up its attempts or its crashes."""
+
+
+class HeadBreaker(Breaker):
+    """The breaker of an ordered queue, where only the first message can be tried.
+
+    One head that is condemned may be poison. If the next fails too, it is held free for the grace.
+    """
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__(rules)
+        self.wary = False
+
+    def succeeded(self) -> None:
+        self.wary = False
+        self.opened_at = None
+
+    def upholds(self, message_id: Hashable, first_charge: bool, now: int) -> bool:
+        if not self.wary:
+            return True
+        if self.opened_at is None:
+            self.opened_at = now
+        return now - self.opened_at >= self._rules.breaker_grace_ms
+
+    def condemned(self) -> None:
+        self.wary = self._rules.breaker_failures > 0
+        self.opened_at = None
