@@ -1,5 +1,7 @@
 """Pods as users write them."""
 
+import json
+
 
 def pod(policies="orders", *, annotations=None, **spec):
     """An opted-in pod. With `policies=None` it names no policy."""
@@ -19,3 +21,7 @@ def pod(policies="orders", *, annotations=None, **spec):
 def sidecar_of(admitted):
     [sidecar] = [each for each in admitted["spec"]["initContainers"] if each["name"] == "poisonpolicy"]
     return sidecar
+
+
+def admits(kubectl, manifest):
+    return kubectl.succeeds("create", "--dry-run=server", "--filename=-", stdin=json.dumps(manifest))

@@ -6,18 +6,18 @@ import os
 import ssl
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from http import HTTPStatus
 
-from aiohttp import ClientError, web
-from kubernetes.aio.client import ApiClient, ApiException
+from aiohttp import web
+from kubernetes.aio.client import ApiClient
 
+from poisonpolicy.kube.client import KubernetesError
 from poisonpolicy.webhook.admission import application
 from poisonpolicy.webhook.certificates import Certificates
 from poisonpolicy.webhook.trust import Trust
 
 SERVICE = "poisonpolicy-webhook"
 _CHECK_SECONDS = 5
-_RETRY_SECONDS = 1
+_RETRY_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -54,15 +54,9 @@ async def _next_certificates(trust: Trust) -> Certificates:
     while True:
         try:
             return await trust.ensure(datetime.now(UTC))
-        except ApiException as error:
-            if error.status == HTTPStatus.CONFLICT:
-                await asyncio.sleep(_RETRY_SECONDS)
-                continue
-            cause = f"{error.status} {error.reason}"
-        except (ClientError, OSError) as error:
-            cause = f"{type(error).__name__}: {error}"
-        log.warning("Cannot check the webhook's certificates, and will try again: %s", cause)
-        await asyncio.sleep(_CHECK_SECONDS)
+        except KubernetesError as error:
+            log.warning("Cannot check the webhook's certificates, and will try again. %s", error)
+            await asyncio.sleep(_RETRY_SECONDS)
 
 
 def _present(context: ssl.SSLContext, certificates: Certificates) -> None:

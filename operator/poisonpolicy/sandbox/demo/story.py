@@ -65,6 +65,7 @@ def send_orders(stage: Stage) -> None:
 
 def show_dead_letters(stage: Stage) -> None:
     stage.kubectl("get", "poisonpolicies")
+    stage.say("A dead letter shows within seconds. The other counts can be half a minute behind.")
     queue = str(_status(stage)["deadLetterQueue"])
     letters = {}
     # Nothing is acknowledged, so they all go back to the queue when the channel closes.
@@ -74,7 +75,7 @@ def show_dead_letters(stage: Stage) -> None:
             if properties is None or body is None:
                 break
             letters[json.loads(body)["id"]] = properties.headers or {}
-    stage.say(f"They wait in {queue}, bodies intact, with the cause in their headers:")
+    stage.say(f"The dead letters wait in {queue}, bodies intact, with the cause in their headers:")
     fields = ("reason", "attempts", "crashes", "error")
     stage.table(
         ("ORDER", *map(str.upper, fields)),
