@@ -54,6 +54,9 @@ class Judge(Generic[C]):
         self._crashing = False
         self._next_probe = 0
         self._passed_over = 0
+        # A success shows that the pause was poison, and healthy messages may be among those passed over.
+        # So many then start at full pace, even if the breaker opens again.
+        self._owed_a_try = 0
         self.deferred_since: int | None = None
         # While this holds, a success changes nothing here, and there is no pace to keep.
         self.calm = True
@@ -63,8 +66,10 @@ class Judge(Generic[C]):
         if report.event is Event.DONE:
             self._breaker.succeeded()
             self._throttle.succeeded()
-            self._passed_over = 0
-            self.calm = self._throttle.limit == self._concurrency and self._throttle.held_until <= now
+            if self._passed_over:
+                self._owed_a_try, self._passed_over = 2 * self._passed_over, 0
+            unthrottled = self._throttle.limit == self._concurrency and self._throttle.held_until <= now
+            self.calm = unthrottled and not self._owed_a_try
         elif report.event is Event.BUSY:
             self._slow_down(case.history, report.retry_after_ms, now)
 
@@ -83,7 +88,7 @@ class Judge(Generic[C]):
 
     @property
     def probing(self) -> bool:
-        return self._breaker.opened_at is not None
+        return self._breaker.opened_at is not None and not self._owed_a_try
 
     @property
     def limit(self) -> int:
@@ -96,7 +101,8 @@ class Judge(Generic[C]):
 
     def starting(self, now: int) -> int:
         """Record that a message starts. Returns how many fresh ones to pass over before the next."""
-        if self._breaker.opened_at is None:
+        if self._breaker.opened_at is None or self._owed_a_try:
+            self._owed_a_try = max(self._owed_a_try - 1, 0)
             return 0
         self._next_probe = now + PROBE_INTERVAL_MS
         if now - self._breaker.opened_at < LOOK_DEEPER_AFTER_MS:
