@@ -53,3 +53,10 @@ def test_a_cache_that_cannot_be_written_names_the_way_out(cache):
     cache.write_text("a file")
     with pytest.raises(SandboxError, match="Set POISONPOLICY_CACHE"):
         install()
+
+
+def test_a_cache_whose_path_has_a_space_is_refused_before_any_download(cache, monkeypatch):
+    monkeypatch.setenv("POISONPOLICY_CACHE", str(cache / "my cache"))
+    with pytest.raises(SandboxError, match="a path with no spaces"):
+        install()
+    assert not cache.exists()

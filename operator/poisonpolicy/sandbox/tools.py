@@ -21,6 +21,10 @@ def cache_directory() -> Path:
 def ensure_installed(name: str, *packages: str) -> Path:
     """The `bin` directory of a prefix that holds `packages`. Only the first call uses the network."""
     cache = cache_directory()
+    if any(character.isspace() for character in str(cache)):
+        raise SandboxError(
+            f"RabbitMQ's scripts cannot run from {cache}. Set POISONPOLICY_CACHE to a path with no spaces."
+        )
     prefix = cache / f"{name}-{hashlib.sha256(' '.join(packages).encode()).hexdigest()[:8]}"
     # Packages have their prefix written into them, so we cannot install elsewhere and rename.
     complete = prefix / ".complete"

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-import os
 import ssl
+import tempfile
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -35,7 +35,8 @@ async def serve(
     """Admit pods until cancelled. With no `names`, the certificate is for the Service in `namespace`."""
     trust = Trust(api_client, namespace, names or [f"{SERVICE}.{namespace}.svc"])
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    _present(context, await _next_certificates(trust))
+    served = await _next_certificates(trust)
+    _present(context, served)
     runner = web.AppRunner(application(sidecar_image), access_log=None, shutdown_timeout=5)
     await runner.setup()
     try:
@@ -43,7 +44,10 @@ async def serve(
         ready.set()
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
-            _present(context, await _next_certificates(trust))
+            latest = await _next_certificates(trust)
+            if latest.server.certificate != served.server.certificate:
+                _present(context, latest)
+                served = latest
     finally:
         ready.clear()
         await runner.cleanup()
@@ -60,8 +64,8 @@ async def _next_certificates(trust: Trust) -> Certificates:
 
 
 def _present(context: ssl.SSLContext, certificates: Certificates) -> None:
-    """Swap the certificate of a live context: no connection is dropped, and the key touches no disk."""
+    """Swap the certificate of a live context, which drops no connection. `ssl` reads only from files."""
     files = certificates.to_files()
-    with os.fdopen(os.memfd_create("webhook"), "wb", buffering=0) as memory:
-        memory.write(files["tls.crt"] + files["tls.key"])
-        context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
+    with tempfile.NamedTemporaryFile(buffering=0) as chain:
+        chain.write(files["tls.crt"] + files["tls.key"])
+        context.load_cert_chain(chain.name)
