@@ -12,13 +12,12 @@ from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
 
 from poisonpolicy.sandbox.errors import SandboxError
 from poisonpolicy.sandbox.files import write_private
 from poisonpolicy.sandbox.kubectl import Kubectl, KubectlError, Object
 from poisonpolicy.sandbox.operator import POISONPOLICY, local_environment
-from poisonpolicy.sandbox.process import Process, poll
+from poisonpolicy.sandbox.process import Process, Service, poll
 
 _PROGRAMS = {"poisonpolicy": POISONPOLICY, "python": (sys.executable,)}
 _RESTART_SECONDS = 0.2
@@ -60,7 +59,7 @@ class SecretVolume:
         self._data = data
 
 
-class LocalPod:
+class LocalPod(Service):
     """A context manager. It waits for the pod's Secrets, keeps them fresh, and restarts what exits."""
 
     def __init__(self, kubectl: Kubectl, pod: Object, directory: Path) -> None:
@@ -107,17 +106,6 @@ class LocalPod:
         self._stop_threads()
         for process in self.processes.values():
             process.kill()
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.kill()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()
 
     def _run(self, name: str) -> None:
         container = self._containers[name]

@@ -9,6 +9,7 @@ import random
 import socket
 import subprocess
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -49,6 +50,27 @@ def poll(check: Callable[[], object], timeout: float, interval: float = 0.1) -> 
             return False
         time.sleep(interval)
     return True
+
+
+class Service(ABC):
+    """Processes that run for the length of a `with` block. A start that fails halfway leaves none."""
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
 
 
 class Process:

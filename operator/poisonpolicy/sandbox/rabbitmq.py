@@ -6,10 +6,9 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
 
 from poisonpolicy.sandbox.errors import SandboxError
-from poisonpolicy.sandbox.process import LOOPBACK, Process, free_port, is_listening
+from poisonpolicy.sandbox.process import LOOPBACK, Process, Service, free_port, is_listening
 from poisonpolicy.sandbox.tools import ensure_installed
 
 DEFAULT_VERSION = "4"
@@ -46,7 +45,7 @@ class _ErlangNetwork:
             self._epmd = None
 
 
-class RabbitMQ:
+class RabbitMQ(Service):
     """One node, with the management plugin. It keeps its data, ports and password across restarts.
 
     `config` holds extra lines of rabbitmq.conf. A node made with a `peer` can `join` it.
@@ -150,17 +149,6 @@ class RabbitMQ:
     def flush(self) -> None:
         """Write out Raft's registry, which lags: a kill would make the node forget a new cluster or queue."""
         self.ctl("eval", "[dets:sync(Table) || Table <- dets:all()].")
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.kill()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()
 
     def _script(self, name: str) -> Path:
         return self._programs.parent / "lib/rabbitmq/sbin" / name
