@@ -4,6 +4,7 @@ resources:
   - ../../crds
   - namespace.yaml
   - rbac.yaml
+  - user-roles.yaml
   - operator.yaml
   - webhook.yaml
 configurations:

@@ -13,7 +13,10 @@ rules:
     resources: [poisonpolicies, messagebrokers]
     verbs: [get, list, watch, patch]
   - apiGroups: [poisonpolicy.dev]
-    resources: [poisonpolicies/status, messagebrokers/status]
+    resources: [deadletteractions]
+    verbs: [get, list, watch]
+  - apiGroups: [poisonpolicy.dev]
+    resources: [poisonpolicies/status, messagebrokers/status, deadletteractions/status]
     verbs: [patch]
   # Brokers' credentials, each policy's Secret and the webhook's certificates: by name, never list or watch.
   - apiGroups: [""]

@@ -7,12 +7,14 @@ from typing import Any
 
 import yaml
 
+from poisonpolicy.api.action import DeadLetterAction
 from poisonpolicy.api.broker import MessageBroker
 from poisonpolicy.api.model import GROUP, VERSION, Model
 from poisonpolicy.api.policy import PoisonPolicy
 
 POLICIES = "poisonpolicies"
 BROKERS = "messagebrokers"
+ACTIONS = "deadletteractions"
 
 # A keyword outside this set would be refused by the API server or, worse, mean something else there.
 _KEYWORDS = {
@@ -43,9 +45,19 @@ def definitions() -> list[dict[str, Any]]:
         _column("Suspects", "integer", ".status.suspects", wide=True),
         _REASON,
     ]
+    action_columns = [
+        _column("Policy", "string", ".spec.policy"),
+        _column("Action", "string", ".spec.action"),
+        _column("Phase", "string", ".status.phase"),
+        _column("Matched", "integer", ".status.matched"),
+        _column("Processed", "integer", ".status.processed"),
+        _AGE,
+        _column("Message", "string", ".status.message", wide=True),
+    ]
     return [
         _definition(MessageBroker, BROKERS, ["mb"], broker_columns),
         _definition(PoisonPolicy, POLICIES, ["pp", "dlq", "dead-letter", "dead-letters"], policy_columns),
+        _definition(DeadLetterAction, ACTIONS, ["dla"], action_columns),
     ]
 
 

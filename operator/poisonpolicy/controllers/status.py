@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from math import inf
@@ -35,7 +36,11 @@ class _Tally:
 
 
 class StatusController:
-    def __init__(self, resources: Resources, topology: TopologyController) -> None:
+    def __init__(
+        self, resources: Resources, topology: TopologyController, floor: Callable[[str], int]
+    ) -> None:
+        """`floor` gives, by a policy's uid, the dead letters that an action hides from the broker's count."""
+        self._floor = floor
         self._resources = resources
         self._topology = topology
         self._tallies: dict[str, _Tally] = {}
@@ -80,7 +85,10 @@ class StatusController:
                 if whole:
                     counts = await count_the_rest(admin, outcome.policy, outcome.username, self._listing)
                 if whole or sweep:
+                    floor = self._floor(outcome.uid)
                     dead_letters = await count_dead_letters(admin, outcome.policy, self._listing)
+                    if floor := max(floor, self._floor(outcome.uid)):
+                        dead_letters = max(dead_letters or 0, floor)
                     counts = replace(counts, dead_letters=dead_letters)
                 tally.counts, tally.outcome = counts, outcome
                 counted.add(outcome.uid)

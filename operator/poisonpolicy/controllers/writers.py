@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from prometheus_client import REGISTRY
 
+from poisonpolicy.controllers.actions import ActionController
 from poisonpolicy.controllers.conditions import Counts
 from poisonpolicy.controllers.metrics import PolicyMetrics
 from poisonpolicy.controllers.outcome import Outcome
@@ -27,6 +28,7 @@ class Writers:
         self._resources = resources
         self._namespace = namespace
         self._brokers: dict[Key, tuple[TopologyController, StatusController]] = {}
+        self._actions = ActionController(resources, self._topology_of)
 
     async def run(self) -> None:
         """Keep a pair of controllers for each broker that exists or that a policy refers to."""
@@ -38,6 +40,7 @@ class Writers:
         REGISTRY.register(metrics)
         try:
             async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._actions.run())
                 while True:
                     resources.changed.clear()
                     assigned = defaultdict(list)
@@ -48,7 +51,8 @@ class Writers:
                         *(broker.key for broker in resources.brokers),
                     } - self._brokers.keys():
                         topology = TopologyController(resources, key, installation)
-                        self._brokers[key] = topology, StatusController(resources, topology)
+                        status = StatusController(resources, topology, self._actions.dead_letters_at_least)
+                        self._brokers[key] = topology, status
                         tasks.create_task(self._serve(key))
                     for key, (topology, _) in self._brokers.items():
                         topology.assign(assigned[key])
@@ -70,6 +74,9 @@ class Writers:
             await asyncio.sleep(_RESTART_SECONDS)
         del self._brokers[key]
         self._resources.changed.set()
+
+    def _topology_of(self, broker: Key) -> TopologyController | None:
+        return self._brokers[broker][0] if broker in self._brokers else None
 
     def _policies(self) -> Iterator[tuple[Key, Outcome, Counts]]:
         for topology, status in self._brokers.values():

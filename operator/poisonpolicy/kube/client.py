@@ -81,13 +81,13 @@ class Kube:
         )
         await self._request("DELETE", path, body=options, may_be_missing=True)
 
-    async def warn(self, subject: Object, reason: str, message: str) -> None:
+    async def warn(self, subject: Object, reason: str, message: str, kind: str = "Warning") -> None:
         """Create an Event. `subject` is an object reference."""
         now = timestamp()
         event = {
             "metadata": {"generateName": f"{subject['name']}-"},
             "involvedObject": subject,
-            "type": "Warning",
+            "type": kind,
             "reason": reason,
             "message": message[:1024],
             "source": {"component": MANAGER},

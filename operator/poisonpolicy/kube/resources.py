@@ -1,4 +1,4 @@
-"""Every MessageBroker and PoisonPolicy in the cluster, kept current. All use of kopf is here."""
+"""Every resource of ours in the cluster, kept current. All use of kopf is here."""
 
 import asyncio
 import logging
@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import kopf
 from kubernetes.aio.client import ApiClient
 
+from poisonpolicy.api.action import DeadLetterAction
 from poisonpolicy.api.broker import MessageBroker
-from poisonpolicy.api.crd import BROKERS, POLICIES
+from poisonpolicy.api.crd import ACTIONS, BROKERS, POLICIES
 from poisonpolicy.api.model import GROUP, VERSION
 from poisonpolicy.api.policy import PoisonPolicy
 from poisonpolicy.kube.client import Kube, KubernetesError
@@ -42,6 +43,8 @@ class Resources:
         self.loaded = asyncio.Event()
         self.brokers = Store(self.kube, MessageBroker, BROKERS, self.changed)
         self.policies = Store(self.kube, PoisonPolicy, POLICIES, self.changed)
+        self.actions_changed = asyncio.Event()
+        self.actions = Store(self.kube, DeadLetterAction, ACTIONS, self.actions_changed)
         self._configuration = api_client.configuration
 
     async def follow(self, on_watching: Callable[[], None]) -> None:
@@ -62,6 +65,7 @@ class Resources:
     async def _relist(self) -> None:
         await patiently(self.brokers.relist)
         await patiently(self.policies.relist)
+        await patiently(self.actions.relist)
 
     async def _keep_relisting(self) -> None:
         # Soon at first, for what was deleted between our first list and kopf's.
@@ -74,7 +78,7 @@ class Resources:
         """Only `on.event` handlers: any other kind makes kopf write annotations and finalizers."""
         registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry)(self._login)
-        for store in (self.brokers, self.policies):
+        for store in (self.brokers, self.policies, self.actions):
             kopf.on.event(GROUP, VERSION, store.plural, id=store.plural, registry=registry)(_feeder(store))
         return registry
 

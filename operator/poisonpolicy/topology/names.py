@@ -57,6 +57,11 @@ class Names:
         """
         return f"{self.exchange}.backstop"
 
+    @property
+    def replay_exchange(self) -> str:
+        """With no sidecar: leads only to the work queue, whatever the key. It exists during a replay."""
+        return f"{self.exchange}.replay"
+
     def relay(self, routing_key: str) -> str:
         """With no sidecar to send a dead letter's copy, this queue passes it on under `routing_key`."""
         return f"{self.exchange}.copy.{digest(routing_key)}"

@@ -31,6 +31,7 @@ REASON = PREFIX + b"reason"
 ERROR = PREFIX + b"error"
 FIRST_FAILED_AT = PREFIX + b"first-failed-at"
 DEAD_AT = PREFIX + b"dead-at"
+REPLAYS = PREFIX + b"replays"
 PACKED = PREFIX + b"packed"
 _ORIGINAL = PREFIX + b"original-"
 
@@ -104,7 +105,8 @@ class Letter:
         return [(name, as_text(value)) for name, value in self.headers]
 
     def text_properties(self) -> list[tuple[bytes, bytes]]:
-        return [(_HTTP_NAMES[name], value) for name, value in self.fields.items() if name in _HTTP_NAMES]
+        known = [(_HTTP_NAMES[name], value) for name, value in self.fields.items() if name in _HTTP_NAMES]
+        return [*known, (b"X-Poison-Replays", self.mark(REPLAYS))] if REPLAYS in self.marks else known
 
     def mark(self, name: bytes) -> bytes:
         return (as_text(self.marks[name]) or b"") if name in self.marks else b""
@@ -123,15 +125,22 @@ class Letter:
         """Any tool may read a dead letter, so where room is short our marks give way before its body does."""
         verdict = {REASON: string(reason.encode()), DEAD_AT: _time(now_ms)}
         marked = self._marked_properties(verdict)
-        for properties in self._ever_shorter(marked, verdict[REASON]):
+        for properties in self._ever_shorter(marked, (REASON, verdict[REASON])):
             if len(properties) <= room:
                 return properties, self.body
         return self._packed(marked)
 
-    def _ever_shorter(self, marked: bytes, reason: bytes) -> Iterator[bytes]:
+    def plain_copy(self, room: int) -> Copy:
+        """A replay that any client can read. It is never packed, so it may not fit in `room` at all."""
+        for properties in self._ever_shorter(self._marked_properties({}), (REPLAYS, self.marks[REPLAYS])):
+            if len(properties) <= room:
+                break
+        return properties, self.body
+
+    def _ever_shorter(self, marked: bytes, last_mark: Header) -> Iterator[bytes]:
         yield marked
         harmless = [header for header in self.headers if header[0] not in _MOVED_HEADERS]
-        yield join(self._harmless_fields(), [*harmless, (REASON, reason)])
+        yield join(self._harmless_fields(), [*harmless, last_mark])
         yield join(self._harmless_fields(), harmless)
 
     def _harmless_fields(self) -> Fields:

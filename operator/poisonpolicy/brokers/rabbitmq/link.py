@@ -144,11 +144,14 @@ class Link(asyncio.Protocol):
         return cast(Delivery | None, await self._ask(lambda _: self._transport.write(request)))
 
     async def depth(self, queue: str) -> int:
-        """How many messages are ready. A missing queue ends the link."""
+        return (await self.census(queue))[0]
+
+    async def census(self, queue: str) -> tuple[int, int]:
+        """How many messages are ready, and how many consumers there are. A missing queue ends the link."""
         declared = await self._ask(
             lambda reply: self._channel.queue_declare(queue, passive=True, callback=reply)
         )
-        return int(declared.method.message_count)
+        return declared.method.message_count, declared.method.consumer_count
 
     def ack(self, tag: int) -> None:
         if not self._acked:
@@ -160,6 +163,13 @@ class Link(asyncio.Protocol):
         if self.is_open:
             self._transport.write(frames.reject_frame(tag))
         self._release(tag)
+
+    def keep(self, tag: int) -> None:
+        """Leave it unsettled for good, and no longer count its bytes."""
+        self._held_bytes -= self._unsettled[tag]
+        self._unsettled[tag] = 0
+        if not self._reading and self._held_bytes <= self.byte_budget:
+            self._read()
 
     def _flush_acks(self) -> None:
         """One frame for the finished prefix and one each for the rest: a slow message holds up no other."""

@@ -1,0 +1,100 @@
+"""The action controller: which DeadLetterAction runs when. Those of one policy take turns, oldest first."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+
+from poisonpolicy.api.action import FINISHED, DeadLetterAction, Phase
+from poisonpolicy.controllers.action_run import ActionRun, Slots
+from poisonpolicy.controllers.topology import TopologyController
+from poisonpolicy.kube.client import KubernetesError, Object
+from poisonpolicy.kube.resources import Resources
+from poisonpolicy.kube.store import Key, Stored
+
+# The plugin deletes its peeks. This is for those whose plugin was killed.
+_RESULT_SECONDS = 300
+_SWEEP_SECONDS = 30
+
+_Action = Stored[DeadLetterAction]
+
+log = logging.getLogger(__name__)
+
+
+class ActionController:
+    def __init__(self, resources: Resources, topology_of: Callable[[Key], TopologyController | None]) -> None:
+        self._resources = resources
+        self._topology_of = topology_of
+        self._slots = Slots()
+        # By policy.
+        self._running: dict[Key, tuple[ActionRun, asyncio.Task[None]]] = {}
+        self._results_since: dict[str, float] = {}
+
+    def dead_letters_at_least(self, policy_uid: str) -> int:
+        return next((run.floor for run, _ in self._running.values() if run.policy_uid == policy_uid), 0)
+
+    async def run(self) -> None:
+        changed = self._resources.actions_changed
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                while True:
+                    changed.clear()
+                    await self._tell(self._schedule(tasks))
+                    await self._remove_old_results()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_SWEEP_SECONDS):
+                            await changed.wait()
+        finally:
+            self._running.clear()
+
+    def _schedule(self, tasks: asyncio.TaskGroup) -> list[tuple[_Action, str]]:
+        """Start and stop what is due. Return the actions that must wait, and whom for."""
+        live = {item.uid: item for item in self._resources.actions if not item.deleting}
+        for policy, (run, task) in list(self._running.items()):
+            if task.done():
+                del self._running[policy]
+            elif run.uid not in live and not task.cancelling():
+                task.cancel()
+
+        lines = defaultdict(list)
+        for item in sorted(live.values(), key=_place_in_line):
+            if item.status.get("phase") not in FINISHED:
+                lines[item.key[0], item.spec.get("policy", "")].append(item)
+        for policy in lines.keys() - self._running.keys():
+            run = ActionRun(self._resources, lines[policy][0], self._topology_of, self._slots)
+            task = tasks.create_task(run.run())
+            task.add_done_callback(lambda _: self._resources.actions_changed.set())
+            self._running[policy] = run, task
+        return [
+            (item, ahead.name)
+            for policy, line in lines.items()
+            if (ahead := self._running[policy][0]).uid in live and not ahead.finished
+            for item in line
+            if item.uid != ahead.uid and "message" not in item.status
+        ]
+
+    async def _tell(self, waiting: list[tuple[_Action, str]]) -> None:
+        for item, ahead in waiting:
+            message = f"Waiting for its turn, behind DeadLetterAction {ahead}."
+            await self._write(item, item.status | {"message": message})
+
+    async def _remove_old_results(self) -> None:
+        now = time.monotonic()
+        holders = [item for item in self._resources.actions if "result" in item.status]
+        self._results_since = {item.uid: self._results_since.get(item.uid, now) for item in holders}
+        for item in holders:
+            if now - self._results_since[item.uid] > _RESULT_SECONDS:
+                await self._write(item, {key: value for key, value in item.status.items() if key != "result"})
+
+    async def _write(self, item: _Action, status: Object) -> None:
+        try:
+            await self._resources.actions.patch_status(item, status)
+        except KubernetesError as error:
+            log.warning("%s", error)
+
+
+def _place_in_line(item: _Action) -> tuple[bool, str, Key]:
+    """One that was interrupted goes first: its count of the queue holds only while nobody else takes any."""
+    return item.status.get("phase") != Phase.RUNNING, item.created, item.key
