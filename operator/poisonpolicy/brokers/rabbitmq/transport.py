@@ -32,6 +32,13 @@ class PikaConnection(pika.connection.Connection):
             self._error or pika.exceptions.StreamLostError(error or "connection closed")
         )
 
+    def _close_channels(self, reply_code: int, reply_text: str) -> None:
+        # pika would cancel each consumer first. A queue with a single active consumer then gives its next
+        # message to another one, while the message before is still ours.
+        for channel in self._channels.values():
+            channel._consumers.clear()
+        super()._close_channels(reply_code, reply_text)
+
     def _adapter_emit_data(self, data: bytes) -> None:
         if not self._transport.is_closing():
             self._transport.write(data)
