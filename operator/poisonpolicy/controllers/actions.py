@@ -95,6 +95,6 @@ class ActionController:
             log.warning("%s", error)
 
 
-def _place_in_line(item: _Action) -> tuple[bool, str, Key]:
+def _place_in_line(item: _Action) -> tuple[bool, str, int]:
     """One that was interrupted goes first: its count of the queue holds only while nobody else takes any."""
-    return item.status.get("phase") != Phase.RUNNING, item.created, item.key
+    return item.status.get("phase") != Phase.RUNNING, item.created, item.version

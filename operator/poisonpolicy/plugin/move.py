@@ -1,0 +1,102 @@
+"""`replay` and `drop`: count, ask, and follow the action, which stays behind as a record."""
+
+import sys
+from dataclasses import dataclass
+
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from poisonpolicy.plugin.actions import Action, StalledError, look
+from poisonpolicy.plugin.cluster import Cluster, Object
+from poisonpolicy.plugin.errors import PluginError
+from poisonpolicy.plugin.options import Format, Target
+from poisonpolicy.plugin.terminal import counted, err, line, safe, show, show_data
+
+_DONE = {"Replay": "replayed", "Drop": "dropped"}
+
+
+@dataclass(frozen=True, slots=True)
+class Manner:
+    ask: bool
+    wait: bool
+    timeout: str
+    output: Format | None
+
+
+def run(target: Target, spec: Object, manner: Manner) -> None:
+    cluster = Cluster(target)
+    if spec["dryRun"] or manner.ask:
+        counting = look(cluster, spec | {"dryRun": True}, manner.timeout)
+        count = counting["status"]
+        exact = count["examined"] == count["total"] or count["matched"] == spec["limit"]
+        if spec["dryRun"] or (exact and not count["matched"]):
+            nothing = f"Nothing to {spec['action'].lower()} among {counted(count['total'], 'dead letter')}."
+            _report(counting, count["message"] if spec["dryRun"] else nothing, manner.output)
+            return
+        _confirm(cluster, spec, count, exact)
+        if exact:
+            # More may die while the user reads the question. The answer was not about those.
+            spec = spec | {"limit": count["matched"]}
+
+    action = Action(cluster, spec, manner.timeout)
+    if not manner.wait:
+        _report(action.resource, f"deadletteraction.poisonpolicy.dev/{action.name} created", manner.output)
+        return
+    try:
+        _follow(action, spec)
+    except (KeyboardInterrupt, StalledError):
+        action.delete()
+        done = f"at least {action.status.get('processed', 0):,} {_DONE[spec['action']]}"
+        err.print(line(f"Stopped, with {done}. The rest are still in the dead-letter queue."))
+        raise
+    if manner.output or action.status["phase"] == "Succeeded":
+        _report(action.resource, action.status["message"], manner.output)
+    action.check()
+
+
+def _confirm(cluster: Cluster, spec: Object, count: Object, exact: bool) -> None:
+    where = f"{cluster.namespace}/{spec['policy']} (context {cluster.context})"
+    amount = f"{'' if exact else 'at least '}{count['matched']:,} of {counted(count['total'], 'dead letter')}"
+    if not exact:
+        err.print(
+            line(f"Only the oldest {count['examined']:,} could be counted. The action goes through all.")
+        )
+    warning = " They cannot be brought back." if spec["action"] == "Drop" else ""
+    err.print(line((f"{spec['action']} {amount}", "bold"), f" of {where}?{warning} [y/N] "), end="")
+    answer = sys.stdin.readline()
+    if not sys.stdin.isatty():
+        err.print()
+    if answer.strip().lower() not in ("y", "yes"):
+        raise PluginError(
+            f"nothing was {_DONE[spec['action']]}" + ("" if answer else ". --yes skips the question")
+        )
+
+
+def _follow(action: Action, spec: Object) -> None:
+    description = TextColumn("{task.description}", markup=False)
+    parts = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), description
+    with Progress(*parts, console=err, transient=True, disable=not err.is_terminal) as progress:
+        bar, said = progress.add_task("", total=None), None
+        for status in action.follow():
+            message = status.get("message")
+            if message and message != said and not err.is_terminal:
+                err.print(line(said := message))
+            if (total := status.get("total")) is None:
+                progress.update(bar, description=safe(message or "Starting"))
+                continue
+            text = message or f"{status['processed']:,} {_DONE[spec['action']]}. Ctrl-C stops it."
+            # The limit may end it long before the queue does, unless the queue is being rotated.
+            if spec["limit"] and spec["limit"] <= total and not status["cursor"]["rotating"]:
+                progress.update(
+                    bar, total=spec["limit"], completed=status["processed"], description=safe(text)
+                )
+            else:
+                done = status["examined"] - (status["matched"] - status["processed"])
+                progress.update(bar, total=total, completed=done, description=safe(text))
+
+
+def _report(resource: Object, text: str, output: Format | None) -> None:
+    if output:
+        resource["metadata"].pop("managedFields", None)
+        show_data(resource, output)
+    else:
+        show([line(text)])
