@@ -8,7 +8,7 @@ from pika.exceptions import ChannelClosedByBroker, UnroutableError
 from poisonpolicy.api.settings import SETTINGS_KEY, Settings
 from poisonpolicy.api.status import NotReadyError, Reason
 from poisonpolicy.topology.names import Names
-from poisonpolicy.topology.planner import plan, retire, teardown
+from poisonpolicy.topology.planner import ignored_policies, plan, retire, teardown
 from poisonpolicy.topology.users import Users
 from tests.support.management import Vhost
 from tests.support.topology import admin_of, policy_of, provision
@@ -32,7 +32,7 @@ async def converge(vhost, spec):
     secret = await provision(vhost.rabbitmq, "orders", spec, vhost.name)
     async with admin_of(vhost.rabbitmq, vhost.name) as admin:
         policy, observed = policy_of("orders", spec), await admin.observe()
-    assert plan(policy, observed) == []
+    assert plan(policy, observed) == ignored_policies(policy, observed) == []
     if secret:
         password = secret["password"].decode()
         assert Users("tests", vhost.name).plan(policy, password, observed, new_password=False) == []
@@ -265,6 +265,25 @@ async def test_fifty_peeks_lose_no_dead_letter_whatever_the_default_limit(vhost,
         with vhost.channel() as channel:
             eventually(lambda: channel.basic_get("orders.dlq")[0], timeout=10, interval=0.01)
     holds(vhost, "orders.dlq", 1)
+
+
+async def test_a_policy_of_ours_that_the_broker_does_not_apply_is_noticed(vhost):
+    await converge(vhost, {})
+    vhost.put("policies", "orders.poison.work", pattern="^orders$", definition={"max-age": "1h"})
+    async with admin_of(vhost.rabbitmq, vhost.name) as admin:
+        ignored = ignored_policies(policy_of("orders", {}), await admin.observe())
+    assert [it.name for it in ignored] == ["orders.poison.work"]
+
+
+async def test_a_deleted_policys_limit_does_not_stay_on_a_queue_that_now_holds_dead_letters(vhost):
+    await provision(vhost.rabbitmq, "a-former", {"maxRetries": 0}, vhost.name)
+    await converge(vhost, {"deadLetter": {"queue": "a-former"}})
+    vhost.publish(ORDERS.exchange, ORDERS.dead_key)
+    with vhost.channel() as channel:
+        assert channel.basic_get("a-former")[0]
+    holds(vhost, "a-former", 1)
+    priorities = {it["name"]: it["priority"] for it in vhost.api("GET", "policies", vhost.name)}
+    assert priorities["a-former.poison.work"] < max(priorities.values())
 
 
 async def test_an_alternate_exchange_policy_cannot_hide_a_missing_dead_letter_queue(vhost):

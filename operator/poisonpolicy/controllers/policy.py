@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from poisonpolicy.api.broker import MessageBroker
 from poisonpolicy.api.policy import DeletionPolicy, PoisonPolicy
-from poisonpolicy.api.status import ConditionType, Reason
+from poisonpolicy.api.status import ConditionType, NotReadyError, Reason
 from poisonpolicy.brokers.rabbitmq.admin import Admin
 from poisonpolicy.controllers.events import warn
 from poisonpolicy.controllers.metrics import DRIFT_REPAIRS
@@ -15,7 +15,7 @@ from poisonpolicy.kube.resources import Resources
 from poisonpolicy.kube.store import Stored
 from poisonpolicy.topology import planner
 from poisonpolicy.topology.names import digest
-from poisonpolicy.topology.objects import Remove, Step
+from poisonpolicy.topology.objects import Put, Remove, Step
 from poisonpolicy.topology.observed import Observed
 from poisonpolicy.topology.tenancy import check_exchange_access, revoked_bindings
 from poisonpolicy.topology.users import Users
@@ -55,6 +55,14 @@ async def reconcile(
     await _apply(item, admin, [Remove(it) for it in revoked_bindings(policy, broker, survey.observed)])
     check_exchange_access(policy, broker)
     steps = planner.plan(policy, survey.observed)
+    if not steps and (ignored := planner.ignored_policies(policy, survey.observed)):
+        # Setting it again makes the broker match its queues anew.
+        await _apply(item, admin, [Put(it) for it in ignored])
+        raise NotReadyError(
+            Reason.BROKER_REFUSED,
+            f"The broker does not apply {ignored[0]}. It carries over the keys of the policy that it "
+            "displaces: look there for one that this type of queue does not support.",
+        )
     secret = None
     if policy.spec.consumer:
         secret = await plan_secret(

@@ -41,13 +41,20 @@ class Override:
     priority: int
 
 
-def override(queue: Queue, settings: Mapping[str, Any], observed: Observed, *, work: bool) -> Override | None:
+def override(queue: Queue, settings: Mapping[str, Any], observed: Observed, owner: str) -> Override | None:
     """Return the broker policy that `queue` needs for `settings` to hold, or None if they hold already.
 
-    A work queue keeps its owner's TTL and length limits, since what they remove is dead-lettered.
+    `owner` is the work queue. It keeps any TTL and length limit, since what they remove is dead-lettered.
     """
-    foreign = _winner(observed.policies_of[None], queue)
-    operator = _winner(observed.operator_policies, queue)
+    work = queue.name == owner
+    # A deleted policy may have used this queue in another role, and left a broker policy on it.
+    former = (claim.queue for claim in observed.claims_on(queue.name) if claim.queue != owner)
+    foreign = _winner(
+        (it for source in (None, *former) for it in observed.policies_of[source]),
+        queue,
+        observed.major_version,
+    )
+    operator = _winner(observed.operator_policies, queue, observed.major_version)
     given = foreign.definition if foreign else {}
     imposed = operator.definition if operator else {}
     required = dict.fromkeys(["expires"] if work else ["expires", "message-ttl"]) | dict(settings)
@@ -89,12 +96,15 @@ def _effective(key: str, queue: Queue, policy: Mapping[str, Any], operator: Mapp
     return by_policy if argument is None else argument
 
 
-def _winner(policies: Iterable[BrokerPolicy], queue: Queue) -> BrokerPolicy | None:
+def _winner(policies: Iterable[BrokerPolicy], queue: Queue, major_version: int) -> BrokerPolicy | None:
+    unsupported = _UNSUPPORTED[queue.type]
+    if queue.type == "classic" and major_version < 4:
+        unsupported = unsupported | {"queue-leader-locator"}
     applicable = (
         policy
         for policy in policies
         if policy.apply_to in ("all", "queues", f"{queue.type}_queues")
-        and not _UNSUPPORTED[queue.type] & policy.definition.keys()
+        and not unsupported & policy.definition.keys()
         and _matches(policy, queue.name)
     )
     return max(applicable, key=lambda policy: (policy.priority, policy.name), default=None)

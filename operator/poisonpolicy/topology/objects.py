@@ -24,6 +24,8 @@ class Queue:
     permanent: bool = True
     # Ready, unacknowledged and still being dead-lettered, as of some seconds ago. None when unknown.
     messages: int | None = None
+    # The broker policy that the broker says is in effect: empty for none, None when unknown.
+    policy: str | None = None
 
     def __str__(self) -> str:
         return f"queue {self.name}"

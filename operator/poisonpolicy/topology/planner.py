@@ -51,8 +51,8 @@ def plan(policy: PoisonPolicy, observed: Observed) -> list[Step]:
     meanwhile = replace(claim, bindings=claim.bindings | {(it.source, it.key) for it in dropped})
     policies, present = _broker_policies(policy, wanted, observed), observed.policies_of[policy.queue]
     stray = (it for it in observed.bindings_from[names.exchange] if it not in wanted.private_bindings)
+    lapsed = _lapsed_claims(claim, observed)
     return [
-        *(Remove(lapsed) for lapsed in _lapsed_claims(claim, observed)),
         *([Put(meanwhile)] if meanwhile != recorded else []),
         *(Put(it) for it in wanted.exchanges if it.name not in observed.exchanges),
         # An existing work queue takes a new limit at once, so its dead letters need their route first.
@@ -67,7 +67,20 @@ def plan(policy: PoisonPolicy, observed: Observed) -> list[Step]:
         ),
         *(Remove(it) for it in sorted([*stray, *dropped], key=str)),
         *(Remove(it) for it in present if it.name not in {each.name for each in policies}),
+        *(Remove(it) for other in lapsed for it in observed.policies_of[other.queue]),
+        *(Remove(other) for other in lapsed),
         *([Put(claim)] if claim != meanwhile else []),
+    ]
+
+
+def ignored_policies(policy: PoisonPolicy, observed: Observed) -> list[BrokerPolicy]:
+    """Our broker policies that, by the broker's own word, are not in effect on a queue that they name."""
+    public = (observed.queues.get(name) for name in (policy.queue, policy.dead_letter_queue))
+    queues = [*filter(None, public), *observed.private_queues[policy.queue]]
+    return [
+        ours
+        for ours in observed.policies_of[policy.queue]
+        if any(it.policy not in (None, ours.name) and re.search(ours.pattern, it.name) for it in queues)
     ]
 
 
@@ -136,7 +149,7 @@ def _broker_policies(policy: PoisonPolicy, wanted: Desired, observed: Observed) 
     if conflicts.has_own_route(policy, observed):
         del settings["dead-letter-exchange"], settings["dead-letter-routing-key"]
     work = observed.queues.get(policy.queue, wanted.work.declaration)
-    needs = [(f"{prefix}.work", work, override(work, settings, observed, work=True))]
+    needs = [(f"{prefix}.work", work, override(work, settings, observed, policy.queue))]
 
     guarded = [
         (observed.queues.get(it.declaration.name, it.declaration), dict(it.settings))
@@ -148,7 +161,7 @@ def _broker_policies(policy: PoisonPolicy, wanted: Desired, observed: Observed) 
     for queue, settings in guarded:
         if queue.type == "classic":
             del settings["delivery-limit"]
-        if need := override(queue, settings, observed, work=False):
+        if need := override(queue, settings, observed, policy.queue):
             needs.append((f"{prefix}.guard.{digest(need.definition, need.priority)}", queue, need))
 
     members = defaultdict(list)

@@ -152,12 +152,14 @@ def test_a_policy_can_name_its_sidecars_user_where_the_operator_may_not_make_one
     team, name = bare_team, f"maker-{bare_team.namespace}"
     team.vhost.api("PUT", "users", name, body={"password": "p@ss/wörd %", "tags": "policymaker"})
     everything = dict.fromkeys(("configure", "write", "read"), ".*")
-    team.vhost.api("PUT", "permissions", team.vhost.name, name, body=everything)
     team.kubectl.apply(
         secret("rabbitmq-credentials", username=name, password="p@ss/wörd %\n"),
         secret("app", username="app", password="secret"),
         team.broker()[1],
     )
+    assert "virtual host" in message(team.wait("rabbitmq", "PermissionDenied", kind="mb"))
+    team.vhost.api("PUT", "permissions", team.vhost.name, name, body=everything)
+    team.wait("rabbitmq", kind="mb")
     assert "credentialsSecret" in message(team.apply("orders", "PermissionDenied", consumer=SIDECAR))
     team.apply("orders", consumer=SIDECAR | {"credentialsSecret": {"name": "app"}})
     assert team.login("orders") == ("app", "secret")

@@ -34,7 +34,7 @@ from poisonpolicy.topology.tenancy import claim_parameter
 
 _QUEUE_QUERY = (
     "disable_stats=true&enable_queue_totals=true"
-    "&columns=name,type,arguments,durable,auto_delete,exclusive,state,messages"
+    "&columns=name,type,arguments,durable,auto_delete,exclusive,state,messages,policy"
 )
 _CONNECTION_QUERY = f"columns=user,client_properties.{QUEUE_PROPERTY},client_properties.{CAUSE_PROPERTY}"
 # The broker holds a batch in memory, bodies included. The rest of a long queue waits for the next pass.
@@ -70,16 +70,8 @@ class Admin:
             raise self._api.not_rabbitmq() from error
 
     async def queues(self) -> dict[str, Queue]:
-        return {
-            it["name"]: Queue(
-                it["name"],
-                it.get("type", "classic"),
-                it.get("arguments") or {},
-                permanent=it.get("durable", True) and not it.get("auto_delete") and not it.get("exclusive"),
-                messages=it.get("messages") if it.get("state") in ("running", "idle", "flow") else None,
-            )
-            for it in await self._api.call("GET", "queues", self._vhost, query=_QUEUE_QUERY)
-        }
+        listed = await self._api.call("GET", "queues", self._vhost, query=_QUEUE_QUERY)
+        return {it["name"]: _queue(it) for it in listed}
 
     async def pauses(self) -> list[Pause]:
         """The sidecars that say they are paused. Any client can say so, which is why its user matters."""
@@ -254,6 +246,19 @@ class Admin:
                     frozenset(value["created"]),
                 )
         return None
+
+
+def _queue(listed: dict[str, Any]) -> Queue:
+    # Nothing that is listed of a queue that is down can be trusted.
+    up = listed.get("state") in ("running", "idle", "flow")
+    return Queue(
+        listed["name"],
+        listed.get("type", "classic"),
+        listed.get("arguments") or {},
+        permanent=listed.get("durable", True) and not (listed.get("auto_delete") or listed.get("exclusive")),
+        messages=listed.get("messages") if up else None,
+        policy=(listed.get("policy") or "") if up else None,
+    )
 
 
 def _binding(listed: dict[str, Any]) -> Binding:

@@ -111,7 +111,13 @@ class Gauge:
 
     def _unreachable(self, error: BaseException) -> NotReadyError:
         addresses = ", ".join(self._login.spec.addresses)
-        if "ACCESS_REFUSED" in repr(error) or "NOT_ALLOWED" in repr(error):
+        if "NOT_ALLOWED" in repr(error):
+            return NotReadyError(
+                Reason.PERMISSION_DENIED,
+                f"The MessageBroker's user may not open virtual host {self._login.spec.vhost}. Give it all "
+                "permissions there, and check the limits on connections.",
+            )
+        if "ACCESS_REFUSED" in repr(error):
             return NotReadyError(
                 Reason.AUTHENTICATION_FAILED,
                 f"AMQP at {addresses} refuses the login that the management API accepts. Check that "

@@ -1,7 +1,7 @@
 """How the operator signs in to a broker."""
 
-import os
 import ssl
+import tempfile
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -23,10 +23,10 @@ class Login:
         try:
             context = ssl.create_default_context(cadata=self.ca.decode() if self.ca else None)
             if self.identity:
-                # The ssl module reads keys only from files, and the root file system is read-only.
-                with os.fdopen(os.memfd_create("identity"), "wb", buffering=0) as file:
+                # The ssl module reads keys only from files.
+                with tempfile.NamedTemporaryFile(buffering=0) as file:
                     file.write(self.identity)
-                    context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
+                    context.load_cert_chain(file.name, password="")
         except (ssl.SSLError, ValueError, TypeError) as error:
             raise NotReadyError(
                 Reason.INVALID_SECRET,
