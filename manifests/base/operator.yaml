@@ -4,10 +4,10 @@ metadata:
   name: poisonpolicy-operator
   namespace: poisonpolicy-system
 spec:
-  # There is no leader election, so two operators must never overlap.
-  replicas: 1
+  # Each admits pods. The one that holds the Lease also runs the controllers.
+  replicas: 2
   strategy:
-    type: Recreate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: poisonpolicy
@@ -21,6 +21,15 @@ spec:
       serviceAccountName: poisonpolicy-operator
       nodeSelector:
         kubernetes.io/os: linux
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: poisonpolicy
+              app.kubernetes.io/component: operator
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -35,6 +44,8 @@ spec:
             - --webhook-host=$(POD_IP)
             - --webhook-port=9443
             - --health-port=8080
+            - --identity=$(POD_ID)
+            - --drain-seconds=5
           env:
             - name: SIDECAR_IMAGE
               value: localhost/poisonpolicy:0.1.0
@@ -47,7 +58,7 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIP
-            # Without it kopf looks up the user's name, and fails under an arbitrary uid.
+            # kopf reads it too: without it, kopf looks up the user's name, and fails under an arbitrary uid.
             - name: POD_ID
               valueFrom:
                 fieldRef:
@@ -83,3 +94,16 @@ spec:
       volumes:
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: poisonpolicy-operator
+  namespace: poisonpolicy-system
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: poisonpolicy
+      app.kubernetes.io/component: operator

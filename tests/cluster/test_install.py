@@ -42,7 +42,7 @@ def test_the_operators_pod_is_admitted_under_restricted_and_is_behind_the_webhoo
     assert labels["pod-security.kubernetes.io/enforce"] == "restricted"
     service = system.get("service", SERVICE)["spec"]
     selector = ",".join(f"{key}={value}" for key, value in service["selector"].items())
-    [pod] = eventually(lambda: system.get("pods", "--selector", selector)["items"])
+    pod, *_ = eventually(lambda: system.get("pods", "--selector", selector)["items"])
     [container] = pod["spec"]["containers"]
     ports = {each["name"]: each["containerPort"] for each in container["ports"]}
     assert f"--webhook-port={ports[service['ports'][0]['targetPort']]}" in container["args"]

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
@@ -21,8 +21,9 @@ _PAGE = 500
 
 
 class KubernetesError(NotReadyError):
-    def __init__(self, request: str, cause: str) -> None:
+    def __init__(self, request: str, cause: str, status: int | None = None) -> None:
         super().__init__(Reason.KUBERNETES_ERROR, f"The Kubernetes API did not take {request}: {cause}")
+        self.http_status = status
 
 
 def timestamp() -> str:
@@ -40,17 +41,29 @@ def encoded(data: Mapping[str, bytes]) -> dict[str, str]:
 class Kube:
     def __init__(self, api_client: ApiClient) -> None:
         self._api = api_client
+        # Where `list` looks. None is everywhere.
+        self.namespaces: Sequence[str] | None = None
 
     async def list(self, plural: str) -> list[Object]:
         items: list[Object] = []
-        token = ""
-        while True:
-            page = await self._request(
-                "GET", f"/apis/{API_VERSION}/{plural}", query={"limit": _PAGE, "continue": token}
-            )
-            items += page["items"]
-            if not (token := page["metadata"].get("continue")):
-                return items
+        for namespace in [None] if self.namespaces is None else self.namespaces:
+            query: Object = {"limit": _PAGE, "continue": ""}
+            while True:
+                page = await self._request("GET", _collection(plural, namespace), query=query)
+                items += page["items"]
+                query["continue"] = page["metadata"].get("continue")
+                if not query["continue"]:
+                    break
+        return items
+
+    async def may_list(self, plural: str, namespace: str) -> bool:
+        try:
+            await self._request("GET", _collection(plural, namespace), query={"limit": 1})
+        except KubernetesError as error:
+            if error.http_status != HTTPStatus.FORBIDDEN:
+                raise
+            return False
+        return True
 
     async def patch(
         self, plural: str, namespace: str, name: str, patch: Object, *, status: bool = False
@@ -126,8 +139,12 @@ class Kube:
             return {}
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
             # Not the reply's message: an admission webhook may quote a Secret's data in it.
-            raise KubernetesError(f"{method} {path}", f"{response.status} {response.reason}")
+            raise KubernetesError(f"{method} {path}", f"{response.status} {response.reason}", response.status)
         return dict(json.loads(text))
+
+
+def _collection(plural: str, namespace: str | None) -> str:
+    return f"/apis/{API_VERSION}/{f'namespaces/{namespace}/' if namespace else ''}{plural}"
 
 
 def _secrets(namespace: str, name: str = "") -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import kopf
@@ -14,6 +14,7 @@ from poisonpolicy.api.crd import ACTIONS, BROKERS, POLICIES
 from poisonpolicy.api.model import GROUP, VERSION
 from poisonpolicy.api.policy import PoisonPolicy
 from poisonpolicy.kube.client import Kube, KubernetesError
+from poisonpolicy.kube.scope import next_scope
 from poisonpolicy.kube.store import Store
 
 _RELIST_SECONDS = 60
@@ -35,8 +36,10 @@ async def patiently(request: Callable[[], Awaitable[_T]]) -> _T:
 
 
 class Resources:
-    def __init__(self, api_client: ApiClient) -> None:
+    def __init__(self, api_client: ApiClient, namespaces: Sequence[str] | None = None) -> None:
         self.kube = Kube(api_client)
+        self.kube.namespaces = self._named = namespaces
+        self._listing = asyncio.Lock()
         # Set whenever there is something new to reconcile.
         self.changed = asyncio.Event()
         # Set once the stores are complete. Before that, a policy's absence means nothing.
@@ -49,9 +52,28 @@ class Resources:
 
     async def follow(self, on_watching: Callable[[], None]) -> None:
         """Run until cancelled, or until kopf gives up. It takes the signals just before `on_watching`."""
-        await self._relist()
+        if self._named is None:
+            return await self._watch(on_watching)
+        while True:
+            async with asyncio.TaskGroup() as tasks:
+                watching = tasks.create_task(self._watch(on_watching))
+                self.kube.namespaces = await next_scope(self.kube, self._named, self.kube.namespaces or [])
+                watching.cancel()
+
+    async def _watch(self, on_watching: Callable[[], None]) -> None:
+        await self.relist()
         self.loaded.set()
-        tasks = [*await kopf.spawn_tasks(registry=self._registry(), settings=_settings(), clusterwide=True)]
+        namespaces = self.kube.namespaces
+        if namespaces == []:
+            return
+        tasks = [
+            *await kopf.spawn_tasks(
+                registry=self._registry(),
+                settings=_settings(),
+                clusterwide=namespaces is None,
+                namespaces=namespaces or (),
+            )
+        ]
         tasks.append(asyncio.create_task(self._keep_relisting()))
         on_watching()
         try:
@@ -62,16 +84,17 @@ class Resources:
             await asyncio.gather(*tasks, return_exceptions=True)
         raise RuntimeError("The watch of Kubernetes has ended") from done.pop().exception()
 
-    async def _relist(self) -> None:
-        await patiently(self.brokers.relist)
-        await patiently(self.policies.relist)
-        await patiently(self.actions.relist)
+    async def relist(self) -> None:
+        async with self._listing:
+            await patiently(self.brokers.relist)
+            await patiently(self.policies.relist)
+            await patiently(self.actions.relist)
 
     async def _keep_relisting(self) -> None:
         # Soon at first, for what was deleted between our first list and kopf's.
         await asyncio.sleep(_RETRY_SECONDS)
         while True:
-            await self._relist()
+            await self.relist()
             await asyncio.sleep(_RELIST_SECONDS)
 
     def _registry(self) -> kopf.OperatorRegistry:
@@ -108,6 +131,8 @@ def _feeder(store: Store[Any]) -> Callable[..., Awaitable[None]]:
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.peering.standalone = True
+    # Or kopf kills the process ten minutes after its tasks are cancelled, even if we have started new ones.
+    settings.process.ultimate_exiting_timeout = None
     settings.posting.enabled = False
     settings.scanning.disabled = True
     settings.networking.request_timeout = 30

@@ -4,12 +4,17 @@ import argparse
 import asyncio
 import logging
 import os
+import re
+import secrets
 import signal
+import socket
 
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
+from prometheus_client import Gauge
 
 from poisonpolicy.controllers.writers import Writers
+from poisonpolicy.kube.lease import Lease, Timing
 from poisonpolicy.kube.resources import Resources
 from poisonpolicy.manager import health
 from poisonpolicy.webhook import service as webhook
@@ -30,6 +35,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"a name for the webhook's certificate; repeatable (default: the Service {webhook.SERVICE})",
     )
     add("--health-port", type=int, default=8081, metavar="N", help="the port of /healthz, /readyz, /metrics")
+    add(
+        "--watch-namespace",
+        action="append",
+        type=_namespace,
+        metavar="NAME",
+        help="work only in this namespace; repeatable (default: in all)",
+    )
+    add(
+        "--identity",
+        default=f"{socket.gethostname()}-{secrets.token_hex(4)}",
+        metavar="NAME",
+        help="this replica's name in the Lease, which no other may share (default: a random one)",
+    )
+    add(
+        "--drain-seconds",
+        type=float,
+        default=0,
+        metavar="N",
+        help="how long to go on admitting pods after SIGTERM, while the Service drops this replica",
+    )
+
+
+def _namespace(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise argparse.ArgumentTypeError(f"{name!r} is not the name of one namespace")
+    return name
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -58,7 +89,20 @@ async def _operate(arguments: argparse.Namespace) -> None:
 
     take_signals()
     async with ApiClient(await _configuration()) as api_client, asyncio.TaskGroup() as group:
-        resources = Resources(api_client)
+        resources = Resources(api_client, arguments.watch_namespace)
+        lease = Lease(api_client, arguments.namespace, arguments.identity, Timing())
+        Gauge("poisonpolicy_leader", "1 in the replica that writes").set_function(lambda: lease.leading)
+
+        async def write() -> None:
+            # Our watch may be behind the last leader's writes, and a finished action must not run again.
+            await resources.relist()
+            await Writers(resources, arguments.namespace).run()
+
+        async def lead() -> None:
+            # A replica that cannot read the resources must not take the Lease from one that can.
+            await resources.loaded.wait()
+            await lease.lead(write, abort=lambda: os._exit(1))
+
         parts = [
             health.serve(arguments.webhook_host, arguments.health_port, [admitting, resources.loaded]),
             webhook.serve(
@@ -71,10 +115,12 @@ async def _operate(arguments: argparse.Namespace) -> None:
                 ready=admitting,
             ),
             resources.follow(on_watching=take_signals),
-            Writers(resources, arguments.namespace).run(),
         ]
         tasks = [group.create_task(part) for part in parts]
+        leading = group.create_task(lead())
         await stopping.wait()
+        leading.cancel()
+        await asyncio.gather(asyncio.wait([leading]), asyncio.sleep(arguments.drain_seconds))
         for task in tasks:
             task.cancel()
 

@@ -70,6 +70,7 @@ class Operator:
             f"--webhook-name={LOOPBACK}",
             f"--webhook-port={self.webhook_port}",
             f"--health-port={self.health_port}",
+            f"--identity=sandbox-{self.health_port}",
         ]
         self._control_plane = control_plane
         self._process: Process | None = None

@@ -15,12 +15,15 @@ _MAX_REVIEW_BYTES = 20 * 2**20
 def application(sidecar_image: str) -> web.Application:
     async def admit(request: web.Request) -> web.Response:
         try:
-            return web.json_response(_answer(await request.json(), sidecar_image))
+            response = web.json_response(_answer(await request.json(), sidecar_image))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             # Only the kind of error: a pod's environment can hold credentials.
             raise web.HTTPBadRequest(
                 text=f"not an AdmissionReview of a pod: {type(error).__name__}"
             ) from None
+        # The API server never repeats a call, so a connection kept to a stopping replica would fail a pod.
+        response.force_close()
+        return response
 
     app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
     app.router.add_post("/inject", admit)
