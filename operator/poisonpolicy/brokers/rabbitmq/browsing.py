@@ -17,7 +17,7 @@ class Extent:
 
 async def count_all(queue: DeadLetterQueue) -> int:
     async with queue.reader() as reader:
-        await reader.close()
+        await reader.link.close()
         return reader.depth
 
 

@@ -164,6 +164,10 @@ class Link(asyncio.Protocol):
             self._transport.write(frames.reject_frame(tag))
         self._release(tag)
 
+    @property
+    def unsettled(self) -> int:
+        return len(self._unsettled)
+
     def keep(self, tag: int) -> None:
         """Leave it unsettled for good, and no longer count its bytes."""
         self._held_bytes -= self._unsettled[tag]

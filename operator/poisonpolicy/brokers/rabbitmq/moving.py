@@ -92,10 +92,10 @@ class Move:
             with suppress(LinkError, TimeoutError):
                 async with asyncio.timeout(_WIND_DOWN_SECONDS):
                     await forwarder.drain()
-                    await reader.close()
+                    await reader.close(for_good=False)
             raise
-        await reader.close()
-        ledger.close()
+        if await reader.close(for_good=finished):
+            ledger.close()
         self._note(ledger, unsettled=0)
         self.finished = finished
 

@@ -28,8 +28,9 @@ BUFFER_BYTES = 16 * 2**20
 
 _IDLE_SECONDS = 1
 _TURN_SECONDS = 0.01
-_VACANCY_SECONDS, _VACANCY_POLL_SECONDS = 5, 0.02
-_BARRIER_SECONDS = 60
+_VACANCY_SECONDS = 5
+_POLL_SECONDS = 0.02
+_BARRIER_SECONDS, _LAST_ACKS_SECONDS = 60, 0.3
 
 
 class DeadLetterQueue:
@@ -61,7 +62,9 @@ class DeadLetterQueue:
         size = totals and totals.get("message_bytes")
         if not size or not totals.get("messages"):
             return WINDOW
-        return int(max(2, min(WINDOW, WINDOW_BYTES * totals["messages"] // size)))
+        # A power of two, so that it mostly stays the same from one reading to the next.
+        fitting = max(2, int(WINDOW_BYTES * totals["messages"] // size))
+        return min(WINDOW, 1 << (fitting.bit_length() - 1))
 
     @asynccontextmanager
     async def reader(self) -> AsyncIterator["Reader"]:
@@ -90,7 +93,7 @@ class DeadLetterQueue:
                 break
             if time.monotonic() > deadline:
                 raise LinkError(f"something else consumes queue {self.name}")
-            await asyncio.sleep(_VACANCY_POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
         # A quorum queue that is slow to answer reports zero.
         if ready == 0 and await link.get(self.name):
             raise LinkError(f"queue {self.name} was slow to count its messages")
@@ -108,6 +111,7 @@ class Reader:
         self._inbox: deque[Delivery] = deque()
         self._arrived = asyncio.Event()
         self._consumer: str | None = None
+        self._received = 0
         self._discarding = False
         self._yield_at = 0.0
 
@@ -133,25 +137,39 @@ class Reader:
     @property
     def congested(self) -> bool:
         """Whether the broker may have more to send than we take in."""
-        return self.count + len(self._inbox) < self.prefetch or self.depth > self.prefetch
+        return self._received < self.prefetch or self.depth > self.prefetch
 
     def hold(self, letter: DeadLetter) -> None:
         self.link.keep(letter.delivery.tag)
 
-    async def close(self) -> None:
-        """Return once the broker has applied every ack. Its channel holds some back when it is busy."""
+    async def close(self, *, for_good: bool) -> bool:
+        """Return whether the broker is known to have applied every ack. A busy channel holds some back.
+
+        A cancel makes it apply them. But what is on its way to us then goes back ahead of what we hold, and
+        that could be a newer message. So there is none unless the action is over, `for_good`.
+        """
         self._discarding = True
         self.link.byte_budget = float("inf")
         while self._inbox:
             self.link.keep(self._inbox.pop().tag)
-        # Acks are written on the loop's next turn.
-        await asyncio.sleep(0)
         async with asyncio.timeout(_BARRIER_SECONDS):
-            if self._consumer:
-                await self.link.census(self._queue.name)
+            applied = self.link.unsettled == self._received or await self._until_refilled()
+            if not applied and for_good and self._consumer:
                 await self.link.cancel(self._consumer)
-                await self.link.census(self._queue.name)
+            elif not applied:
+                await asyncio.sleep(_LAST_ACKS_SECONDS)
             await self.link.close()
+        return applied
+
+    async def _until_refilled(self) -> bool:
+        """A full window proves that each ack has made room. False where the queue has too few to fill it."""
+        while self.link.unsettled < self.prefetch:
+            await asyncio.sleep(_POLL_SECONDS)
+            received = self._received
+            ready, _ = await self.link.census(self._queue.name)
+            if not ready and (self._received >= self.depth or self._received == received):
+                return False
+        return True
 
     async def _wait(self) -> bool:
         idle = 0
@@ -165,6 +183,7 @@ class Reader:
         return bool(self._inbox)
 
     def _receive(self, delivery: Delivery) -> None:
+        self._received += 1
         if self._discarding:
             self.link.keep(delivery.tag)
         else:
