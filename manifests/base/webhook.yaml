@@ -35,11 +35,16 @@ webhooks:
     objectSelector:
       matchLabels:
         poisonpolicy.dev/inject: "true"
+      # Nor do its own pods, whatever labels an overlay gives them.
+      matchExpressions:
+        - key: app.kubernetes.io/name
+          operator: NotIn
+          values: [poisonpolicy]
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
-          values: [kube-system, poisonpolicy-system]
+          values: [kube-system]
     reinvocationPolicy: IfNeeded
     sideEffects: None
     timeoutSeconds: 5

@@ -92,9 +92,13 @@ class Operator:
             for webhook in manifest.get("webhooks", ()):
                 path = webhook["clientConfig"]["service"]["path"]
                 webhook["clientConfig"] = {"url": f"https://{LOOPBACK}:{self.webhook_port}{path}"}
+        self._control_plane.kubectl.apply(*manifests)
+        self.log_in()
+
+    def log_in(self, namespace: str = NAMESPACE) -> None:
+        """As the service account that is installed in `namespace`."""
         kubectl = self._control_plane.kubectl
-        kubectl.apply(*manifests)
-        token = kubectl.in_namespace(NAMESPACE)("create", "token", SERVICE_ACCOUNT, "--duration=8760h")
+        token = kubectl.in_namespace(namespace)("create", "token", SERVICE_ACCOUNT, "--duration=8760h")
         self._control_plane.write_kubeconfig("operator", token.strip())
 
     def start(self) -> None:
