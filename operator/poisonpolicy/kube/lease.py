@@ -150,11 +150,14 @@ class Lease:
 
     async def _release(self) -> None:
         """Spare the next leader the wait. If this fails, the Lease runs out by itself."""
-        with suppress(KubernetesError, TimeoutError):
-            async with asyncio.timeout(self._timing.interval):
-                lease = await self._kube.read(self._namespace)
-                if lease["spec"].get("holderIdentity") == self._identity:
-                    await self._kube.write(lease, {"holderIdentity": ""})
+        # Twice, since a renewal that was cancelled in flight may land between our read and our write.
+        for _ in range(2):
+            with suppress(KubernetesError, TimeoutError):
+                async with asyncio.timeout(self._timing.deadline / 4):
+                    lease = await self._kube.read(self._namespace)
+                    if lease["spec"].get("holderIdentity") == self._identity:
+                        await self._kube.write(lease, {"holderIdentity": ""})
+                    return
 
 
 def _leases(namespace: str) -> str:
