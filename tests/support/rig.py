@@ -66,7 +66,7 @@ class Rig:
         return asyncio.run(run())
 
     def publish(self, bodies, properties=PERSISTENT, key="orders.created", exchange="shop"):
-        """Each is confirmed and routed. `properties` are raw, so they may be ones that no client would write."""
+        """Each is confirmed and routed. `properties` are raw, so they can be what no client would write."""
 
         async def work(link):
             await link.enable_confirms()
