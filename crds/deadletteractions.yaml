@@ -271,9 +271,9 @@ spec:
                     default: ''
                     description: Keyed fingerprints of the messages that were about to be moved.
                     type: string
-                  reach:
+                  held:
                     default: 0
-                    description: Those in doubt are among this many messages at the head of the queue.
+                    description: At most this many other messages come before those in doubt.
                     type: integer
                 required:
                 - policyUid

@@ -170,8 +170,8 @@ class Cursor(Model):
     """Keyed fingerprints of the messages that were about to be taken."""
     rotated_in_doubt: str = ""
     """Keyed fingerprints of the messages that were about to be moved."""
-    reach: int = 0
-    """Those in doubt are among this many messages at the head of the queue."""
+    held: int = 0
+    """At most this many other messages come before those in doubt."""
 
 
 class ActionStatus(Model):

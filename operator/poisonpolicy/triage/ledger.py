@@ -9,7 +9,7 @@ is not counted again, so neither the limit nor the boundary moves.
 """
 
 from base64 import b64decode, b64encode
-from collections import Counter
+from collections import Counter, deque
 from enum import Enum, auto
 from math import inf
 
@@ -41,10 +41,12 @@ class Ledger:
         # Of those ahead, how many this reading has not come to.
         self.unread = cursor.ahead
         self.held = 0
-        self._doubts = Counter(
-            [*_entries(Fate.TAKE, cursor.taken_in_doubt), *_entries(Fate.ROTATE, cursor.rotated_in_doubt)]
-        )
-        self._reach = cursor.reach if self._doubts else 0
+        self._doubts = {
+            Fate.TAKE: _Doubts(cursor.taken_in_doubt),
+            Fate.ROTATE: _Doubts(cursor.rotated_in_doubt),
+        }
+        # How many more messages can come before one that is in doubt. Below zero, none is left in doubt.
+        self._reach = cursor.held if cursor.taken_in_doubt or cursor.rotated_in_doubt else -1
         # Messages can be identical. The depth then tells how many of those taken can still be there.
         self._spare = depth - cursor.ahead - cursor.rotated
         # The broker confirms no ack, so a batch stays in doubt until the one after it is settled too.
@@ -54,7 +56,7 @@ class Ledger:
     @property
     def wants_more(self) -> bool:
         """A rotation goes on past the limit: only a full turn restores the order."""
-        return self._reach > 0 or self.seeking or (self.rotating and self.unread > 0)
+        return self._reach >= 0 or self.seeking or (self.rotating and self.unread > 0)
 
     @property
     def seeking(self) -> bool:
@@ -64,7 +66,7 @@ class Ledger:
         self, fingerprint: bytes, *, matches: bool, newcomer: bool = False, movable: bool = True
     ) -> Fate:
         """A `newcomer` died after the action began, and has overtaken older messages."""
-        if self._reach and (fate := self._counted_as(fingerprint)):
+        if self._reach >= 0 and (fate := self._counted_as(fingerprint)):
             if movable:
                 return self._enter(fate, fingerprint)
             self._count(fate, -1)
@@ -88,7 +90,8 @@ class Ledger:
 
     def cursor(self) -> Cursor:
         recent = [*self._previous, *self._batch]
-        doubts = [*recent, *(self._doubts.elements() if self._reach else ())]
+        earlier = [(fate, it) for fate, doubts in self._doubts.items() for it in doubts.in_order]
+        doubts = [*recent, *earlier] if self._reach >= 0 else recent
         return self._start.model_copy(
             update={
                 "ahead": self.ahead,
@@ -97,21 +100,18 @@ class Ledger:
                 "rotating": self.rotating,
                 "taken_in_doubt": _fingerprints(Fate.TAKE, doubts),
                 "rotated_in_doubt": _fingerprints(Fate.ROTATE, doubts),
-                "reach": self.held + len(recent) + self._reach if doubts else 0,
+                "held": self.held + max(self._reach, 0),
             }
         )
 
     def _counted_as(self, fingerprint: bytes) -> Fate | None:
-        self._reach -= 1
-        if self._spare > 0 and self._doubts[Fate.TAKE, fingerprint]:
+        if self._spare > 0 and self._doubts[Fate.TAKE].resolve(fingerprint):
             self._spare -= 1
-            fate = Fate.TAKE
-        elif self._doubts[Fate.ROTATE, fingerprint]:
-            fate = Fate.ROTATE
-        else:
-            return None
-        self._doubts[fate, fingerprint] -= 1
-        return fate
+            return Fate.TAKE
+        if self._doubts[Fate.ROTATE].resolve(fingerprint):
+            return Fate.ROTATE
+        self._reach -= 1
+        return None
 
     def _enter(self, fate: Fate, fingerprint: bytes) -> Fate:
         self._batch.append((fate, fingerprint))
@@ -125,9 +125,22 @@ class Ledger:
             self.rotated += amount
 
 
-def _entries(fate: Fate, text: str) -> list[_Entry]:
-    raw = b64decode(text)
-    return [(fate, raw[at : at + FINGERPRINT_BYTES]) for at in range(0, len(raw), FINGERPRINT_BYTES)]
+class _Doubts:
+    def __init__(self, text: str) -> None:
+        raw = b64decode(text)
+        self.in_order = deque(
+            raw[at : at + FINGERPRINT_BYTES] for at in range(0, len(raw), FINGERPRINT_BYTES)
+        )
+        self._counts = Counter(self.in_order)
+
+    def resolve(self, fingerprint: bytes) -> bool:
+        """Those before it would have come first, so they were settled. Their copies may yet come round."""
+        while self._counts[fingerprint]:
+            oldest = self.in_order.popleft()
+            self._counts[oldest] -= 1
+            if oldest == fingerprint:
+                return True
+        return False
 
 
 def _fingerprints(fate: Fate, entries: list[_Entry]) -> str:

@@ -1,0 +1,176 @@
+"""`lint`, `plan` and `inject`, which need no cluster."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from poisonpolicy.api import crd, model
+from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.plugin import cluster
+from poisonpolicy.plugin.dialect import DialectError, Parser, dump_yaml
+from poisonpolicy.topology.desired import desired
+from tests.support.triage import Plugin
+
+poison = Plugin()
+EXAMPLES = Path(__file__).parents[3] / "manifests/examples"
+ORDERS = (EXAMPLES / "orders.yaml").read_text()
+FAULTY = """\
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: other}
+---
+apiVersion: poisonpolicy.dev/v1alpha1
+kind: PoisonPolicy
+metadata:
+  name: orders
+spec:
+  broker: {name: rabbitmq}
+  maxRetry: 3
+  queue:
+    name: no
+    bindings:
+      - exchange: shop
+        routingKey: #
+  deletionPolicy: Retain
+  deletionPolicy: Delete
+"""
+WORKLOADS = """\
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: checkout}
+spec:
+  template:
+    metadata:
+      labels: {poisonpolicy.dev/inject: "true"}
+      annotations: {poisonpolicy.dev/policies: orders}
+    spec:
+      initContainers: &containers [{name: setup, image: app}]
+      containers: *containers
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: other}
+data: {answer: "y", size: "1e3", day: 2020-01-01, script: "a\\nb\\n"}
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata: {name: nightly}
+spec:
+  jobTemplate:
+    spec:
+      template:
+        metadata:
+          labels: {poisonpolicy.dev/inject: "true"}
+          annotations: {poisonpolicy.dev/policies: orders}
+        spec: {containers: [{name: app, image: app}]}
+"""
+
+
+def test_lint_names_the_file_line_and_field_of_every_fault(tmp_path):
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop/faulty.yml").write_text(FAULTY)
+    (tmp_path / "broken.yaml").write_text("kind: A\n\tname: b\n")
+    (tmp_path / "README.md").write_text("Not: [yaml")
+    lines = poison("lint", "-f", tmp_path, "-f", "-", stdin=ORDERS, code=1).stdout.splitlines()
+    expected = [
+        "broken.yaml:2: error: ",
+        "shop/faulty.yml:11: error: PoisonPolicy orders: spec.maxRetry: is not a known field. Did you mean",
+        "shop/faulty.yml:13: error: PoisonPolicy orders: spec.queue.name: must be text",
+        "shop/faulty.yml:16: error: PoisonPolicy orders: spec.queue.bindings[0].routingKey: is required",
+        "shop/faulty.yml:18: warning: deletionPolicy is given twice",
+    ]
+    for line, start in zip(lines[:-1], expected, strict=True):
+        assert line.startswith(f"{tmp_path}/{start}")
+    assert lines[-1] == "4 errors in 2 resources of 3 files. Skipped 1 other resource."
+    assert "cannot read" in poison("lint", "-f", tmp_path / "absent.yaml", code=1).stderr
+
+
+def test_plan_lists_what_the_operator_would_create_however_the_file_was_saved(tmp_path):
+    (plan,) = poison.json("plan", "-f", "-", stdin=f"{WORKLOADS}---\n{ORDERS}")["policies"]
+    wanted = desired(PoisonPolicy.model_validate(yaml.safe_load(ORDERS)))
+    queues = (it.declaration for it in (wanted.work, wanted.dead_letters, *wanted.private_queues))
+    assert {it["name"]: it["arguments"] for it in plan["queues"]} == {it.name: it.arguments for it in queues}
+    assert len(plan["bindings"]) == len(wanted.private_bindings + wanted.work_bindings)
+
+    for encoding in ("utf-8-sig", "utf-16"):
+        (tmp_path / f"{encoding}.yaml").write_bytes(
+            f"---\n{ORDERS}---\n".replace("\n", "\r\n").encode(encoding)
+        )
+    assert poison.json("plan", "-f", tmp_path)["policies"] == [plan, plan]
+    assert "orders.poison.wait.10s" in poison("plan", "-f", EXAMPLES).stdout
+    assert poison("plan", "-f", "-", stdin=FAULTY, code=1).stdout == ""
+
+
+def test_inject_adds_one_sidecar_to_each_workload_that_asks_and_changes_nothing_else():
+    once = poison("inject", "-f", "-", "--image", "sidecar:1", stdin=WORKLOADS).stdout
+    deployment, other, job = (it.value for it in Parser(once).documents())
+    pod = deployment["spec"]["template"]["spec"]
+    assert [[it["image"] for it in pod[kind]] for kind in ("initContainers", "containers")] == [
+        *(["app", "sidecar:1"], ["app"])
+    ]
+    assert (
+        job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["initContainers"] == pod["initContainers"][1:]
+    )
+    assert other["data"] == {"answer": "y", "size": "1e3", "day": "2020-01-01", "script": "a\nb\n"}
+    assert poison("inject", "-f", "-", "--image", "sidecar:1", stdin=once).stdout == once
+
+
+@pytest.mark.parametrize(
+    ("change", "line", "cause"),
+    [(("policies: orders", "policies: ''"), 8, "names no PoisonPolicy"), (('"true"', "true"), 7, "Quote it")],
+)
+def test_inject_prints_nothing_if_a_workload_is_refused(change, line, cause):
+    refused = poison("inject", "-f", "-", stdin=WORKLOADS.replace(*change), code=1)
+    assert refused.stdout == "" and f"<stdin>:{line}: error" in refused.stderr and cause in refused.stderr
+
+
+TEXTS = st.text(max_size=8) | st.text("0123456789eEoxyn~.-_:+", max_size=5)
+
+
+@given(st.dictionaries(TEXTS, TEXTS | st.integers() | st.booleans() | st.none()))
+def test_what_is_written_reads_back_the_same_for_kubectl_and_for_pyyaml(document):
+    written = dump_yaml([document])
+    assert [it.value for it in Parser(written).documents()] == [document] == [yaml.safe_load(written)]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("- " * 200 + "x", "nests"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "more than"),
+        ("a: &a [*a]", "no anchor"),
+        ("name: {{ .Values.name }}", "template"),
+        ("a: b\nc: \0", "control characters"),
+    ],
+    ids=["deep", "aliases", "cycle", "template", "binary"],
+)
+def test_yaml_that_cannot_be_a_manifest_is_refused_with_its_cause(text, cause):
+    with pytest.raises(DialectError, match=cause):
+        list(Parser(text).documents())
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "poisonpolicy.plugin.cli", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split()[-1].split(".")[0] for line in done.stderr.splitlines()}
+    assert "replay" in done.stdout and "typer" in imported
+    assert not imported & {"kubernetes", "pydantic", "cryptography", "yaml", "rich", "aiohttp"}
+
+
+def test_the_plugin_s_names_are_those_of_the_api():
+    assert (cluster.API_VERSION, cluster.POLICIES, cluster.ACTIONS) == (
+        model.API_VERSION,
+        crd.POLICIES,
+        crd.ACTIONS,
+    )
+
+
+def test_flags_are_checked_before_any_cluster_is_asked():
+    assert "time zone" in poison("why", "orders", "--since", "2026-05-04T03:00", code=2).stderr
+    assert "crashed" in poison("replay", "orders", "--reason", "crash", code=2).stderr
+    assert "no kubeconfig" in poison("why", "orders", "--since", "2d", code=1).stderr
