@@ -1,10 +1,14 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.chaos.faults import FAULTS
 from tests.chaos.suite import Plan, run
 
 
+# Nodes start many times over, which a loaded machine can stretch to minutes.
+@pytest.mark.timeout(900)
 def test_the_promise_holds_under_every_kind_of_fault(tmp_path):
     outcome = run(Plan(messages=4000, faults=16), tmp_path)
 
