@@ -1,9 +1,9 @@
 """The sidecar against a hand-written consumer, on other shapes of work.
 
 The method is that of `sidecar`, and each row changes one thing. For bodies over 16 KiB, nginx reads the
-whole body before it answers. A failing message gets a 500 at its first attempt: the sidecar retries it
-after 100 ms, and the plain consumer publishes a confirmed copy to the tail. A slow message takes 100 ms.
-Against Strict, the plain consumer has one message in flight.
+whole body before it answers. A failing message gets a 500 at its first attempt, after which nginx closes
+the connection: the sidecar retries it after 100 ms, and the plain consumer publishes a confirmed copy to
+the tail. A slow message takes 100 ms. Against Strict, the plain consumer has one message in flight.
 """
 
 from dataclasses import replace
