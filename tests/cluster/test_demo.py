@@ -41,6 +41,11 @@ def test_the_demo_tells_the_whole_story_from_a_wheel_outside_the_checkout(tmp_pa
         r"order-30 +retries-exhausted",
         r"order-40 +crashed",
         r"47 paid \+ 3 dead-lettered = 50 published",
+        r"orders has 3 dead letters, with 3 causes",
+        r'"coupon": "RECURSIVE"',
+        r"Replayed 2 of 3 dead letters",
+        r"order-30 +200 *\n +order-40 +200",
+        r"NAME +READY +DEAD .*\n +orders +True +0 ",
     ):
         assert re.search(expected, story), story
     assert list(scratch.iterdir()) == []

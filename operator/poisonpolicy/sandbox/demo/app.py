@@ -9,6 +9,8 @@ import sys
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+FIXED = os.environ.get("RELEASE") == "2"
+
 
 class Orders(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
@@ -16,12 +18,12 @@ class Orders(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         order = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         attempt = int(self.headers["X-Poison-Attempt"])
-        if order.get("coupon") == "RECURSIVE":
+        if order.get("coupon") == "RECURSIVE" and not FIXED:
             _record(order["id"], "crash")
             os._exit(1)
         if order["quantity"] < 1:
             status, text = HTTPStatus.UNPROCESSABLE_ENTITY, "quantity must be at least 1"
-        elif order["currency"] != "EUR":
+        elif order["currency"] != "EUR" and not FIXED:
             status, text = HTTPStatus.INTERNAL_SERVER_ERROR, f"no exchange rate for {order['currency']}"
         elif order.get("bank") == "sleepy" and attempt < 3:
             status, text = HTTPStatus.BAD_GATEWAY, "the bank did not answer"

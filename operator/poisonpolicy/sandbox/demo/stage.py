@@ -1,6 +1,8 @@
 """What the demo's steps share: the sandbox, the running pod and the terminal."""
 
 import shlex
+import subprocess
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,6 +18,7 @@ from rich.text import Text
 
 from poisonpolicy.sandbox.errors import SandboxError
 from poisonpolicy.sandbox.local_pod import LocalPod
+from poisonpolicy.sandbox.operator import local_environment
 from poisonpolicy.sandbox.process import free_port, poll
 from poisonpolicy.sandbox.sandbox import Sandbox
 
@@ -47,6 +50,21 @@ class Stage:
             self.console.print(Padding(manifest, (0, 0, 0, 4), expand=False))
         for line in self.sandbox.kubectl(*arguments, stdin=stdin).splitlines():
             self.console.print(Text(f"  {line}"), soft_wrap=True)
+        self.console.print()
+
+    def poison(self, *arguments: str) -> None:
+        """The same for the plugin, which is run as a module since it need not be on the PATH."""
+        command = f"  $ kubectl poison {shlex.join(arguments)}"
+        self.console.print(Text(command, style="bold cyan"), soft_wrap=True)
+        environment = local_environment() | {"KUBECONFIG": str(self.sandbox.kubectl.kubeconfig)}
+        if self.console.is_terminal:
+            environment["FORCE_COLOR"] = "1"
+        plugin = [sys.executable, "-P", "-m", "poisonpolicy.plugin.cli", *arguments]
+        done = subprocess.run(plugin, env=environment, capture_output=True, text=True, timeout=180)
+        if done.returncode != 0:
+            raise SandboxError(done.stderr.strip())
+        for line in done.stdout.splitlines():
+            self.console.print(Text.from_ansi(f"  {line}".rstrip()), soft_wrap=True)
         self.console.print()
 
     def wait_for(self, what: str, check: Callable[[], object]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import pika
 
-from poisonpolicy.sandbox.demo import shop
+from poisonpolicy.sandbox.demo import shop, triage
 from poisonpolicy.sandbox.demo.stage import Stage
 from poisonpolicy.sandbox.errors import SandboxError
 from poisonpolicy.sandbox.local_pod import LocalPod
@@ -105,4 +105,5 @@ STEPS: list[tuple[str, Callable[[Stage], None]]] = [
     ("Deploy an app, get a sidecar", deploy_app),
     ("Send good, flaky and poison orders", send_orders),
     ("See the dead letters", show_dead_letters),
+    *triage.STEPS,
 ]
