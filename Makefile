@@ -1,24 +1,31 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Tests mostly wait for servers, so several files run at once. JOBS=0 runs them in one process.
+JOBS ?= 2
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 
-.PHONY: help demo test lint bench chaos pins
+.PHONY: help demo test e2e lint bench chaos manifests pins
 
 help:
-	@echo 'make demo   the whole story, on a real Kubernetes API and a real RabbitMQ'
-	@echo 'make test   the tests; TESTS=tests/unit runs some of them'
-	@echo 'make lint   ruff, mypy and the import contracts'
-	@echo 'make bench  the benchmarks'
-	@echo 'make chaos  the long fault-injection run'
-	@echo 'make pins   renew constraints.txt'
+	@echo 'make demo       the whole story, on a real Kubernetes API and a real RabbitMQ'
+	@echo 'make test       the tests; TESTS=tests/unit runs some of them'
+	@echo 'make e2e        the image and the install, on a real Kubernetes node (as root)'
+	@echo 'make lint       ruff, mypy and the import contracts'
+	@echo 'make bench      the benchmarks'
+	@echo 'make chaos      the long fault-injection run'
+	@echo 'make manifests  generate the CRDs and the Helm chart'
+	@echo 'make pins       renew constraints.txt'
 
 demo: $(VENV)/.sandbox
 	@$(BIN)/poisonpolicy demo
 
 test: $(VENV)/.dev
 	$(BIN)/python -m tests.support.programs
-	$(BIN)/python -m pytest $(TESTS)
+	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=loadfile $(TESTS)
+
+e2e: $(VENV)/.dev
+	$(BIN)/python -m tests.node $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -31,6 +38,10 @@ bench: $(VENV)/.dev
 
 chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos
+
+manifests: $(VENV)/.dev
+	$(BIN)/python -m poisonpolicy.api.crd crds
+	$(BIN)/python manifests/generate_chart.py
 
 pins: | $(BIN)/pip
 	$(INSTALL) --upgrade --upgrade-strategy eager --editable '.[sandbox,dev]'

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from poisonpolicy.sandbox.errors import SandboxError
-from poisonpolicy.sandbox.process import Process
+from poisonpolicy.sandbox.process import Process, free_port
 from tests.support.process_table import alive, descendants, names
 from tests.support.waiting import eventually
 
@@ -46,3 +46,10 @@ def test_a_server_that_exits_early_is_reported_with_its_log(tmp_path):
         pytest.raises(SandboxError, match=r"server exited with code 3.*\nbad flag"),
     ):
         process.wait_until(lambda: False)
+
+
+def test_two_processes_are_never_given_the_same_port():
+    ours = {free_port() for _ in range(500)}
+    script = "from poisonpolicy.sandbox.process import free_port; print(*(free_port() for _ in range(500)))"
+    theirs = set(map(int, subprocess.check_output([sys.executable, "-c", script]).split()))
+    assert len(ours | theirs) == 1000

@@ -91,7 +91,7 @@ async def _operate(arguments: argparse.Namespace) -> None:
     async with ApiClient(await _configuration()) as api_client, asyncio.TaskGroup() as group:
         resources = Resources(api_client, arguments.watch_namespace)
         lease = Lease(api_client, arguments.namespace, arguments.identity, Timing())
-        Gauge("poisonpolicy_leader", "1 in the replica that writes").set_function(lambda: lease.leading)
+        Gauge("poisonpolicy_leader", "Whether this replica writes").set_function(lambda: lease.leading)
 
         async def write() -> None:
             # Our watch may be behind the last leader's writes, and a finished action must not run again.

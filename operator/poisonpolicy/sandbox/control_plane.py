@@ -28,8 +28,11 @@ def ensure_kubernetes() -> Path:
 
 
 class ControlPlane:
-    def __init__(self, directory: Path) -> None:
+    """Only in a private network namespace may `address` be other than loopback, for pods to reach it."""
+
+    def __init__(self, directory: Path, address: str = LOOPBACK) -> None:
         self.directory = directory.absolute()
+        self.address = address
         self.port = free_port()
         self.audit_log = self.directory / "audit.log"
         self.processes: dict[str, Process] = {}
@@ -51,7 +54,7 @@ class ControlPlane:
 
     def write_kubeconfig(self, user: str, token: str) -> Path:
         cluster = {
-            "server": f"https://{LOOPBACK}:{self.port}",
+            "server": f"https://{self.address}:{self.port}",
             "certificate-authority": str(self._certificate),
         }
         config = {
@@ -82,10 +85,12 @@ class ControlPlane:
             "kube-apiserver",
             f"--etcd-servers=http://{LOOPBACK}:{self._etcd_port}",
             f"--cert-dir={self._certificate.parent}",
-            f"--bind-address={LOOPBACK}",
-            f"--advertise-address={LOOPBACK}",
+            f"--bind-address={self.address}",
+            f"--advertise-address={self.address}",
             f"--secure-port={self.port}",
-            "--endpoint-reconciler-type=none",
+            # The Service `kubernetes` cannot have a loopback address as its endpoint.
+            f"--endpoint-reconciler-type={'none' if self.address == LOOPBACK else 'lease'}",
+            "--kubelet-preferred-address-types=InternalIP",
             f"--token-auth-file={self.directory / 'tokens.csv'}",
             "--authorization-mode=RBAC",
             "--service-cluster-ip-range=10.96.0.0/16",
@@ -94,7 +99,9 @@ class ControlPlane:
             f"--service-account-signing-key-file={self._signing_key}",
             f"--audit-policy-file={self.directory / 'audit-policy.json'}",
             f"--audit-log-path={self.audit_log}",
-        ).wait_until(lambda: is_listening(self.port) and self.kubectl.succeeds("get", "--raw=/readyz"))
+        ).wait_until(
+            lambda: is_listening(self.port, self.address) and self.kubectl.succeeds("get", "--raw=/readyz")
+        )
 
     def start_controller_manager(self) -> None:
         """Install CRDs first: its garbage collector takes up to 30 s to notice later ones."""

@@ -21,25 +21,40 @@ LOOPBACK = "127.0.0.1"
 
 _GUARD = ("/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0")
 # Below the kernel's ephemeral range, so no outgoing connection takes a port while its server is down.
-_PORTS = range(10_000, 32_000)
-_ports_given: set[int] = set()
+_PORT_BLOCKS = range(10_000, 32_000, 50)
+_block_claims: list[socket.socket] = []
+_unused_ports: list[int] = []
 
 
 def free_port() -> int:
+    """One that no other call gets, in any process, for as long as this process lives."""
     while True:
-        # Not the global generator: test runners seed it alike in every process.
-        port = random.SystemRandom().choice(_PORTS)
-        if port not in _ports_given:
-            _ports_given.add(port)
-            with socket.socket() as probe, suppress(OSError):
-                probe.bind((LOOPBACK, port))
-                return port
+        if not _unused_ports:
+            _claim_block()
+        port = _unused_ports.pop()
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind((LOOPBACK, port))
+            return port
 
 
-def is_listening(port: int) -> bool:
+def _claim_block() -> None:
+    """Whoever has bound the first port of a block owns the rest, even while no server listens on them."""
+    claim = socket.socket()
+    # Not the global generator: test runners seed it alike in every process.
+    for first in random.SystemRandom().sample(_PORT_BLOCKS, len(_PORT_BLOCKS)):
+        with suppress(OSError):
+            claim.bind((LOOPBACK, first))
+            _block_claims.append(claim)
+            _unused_ports.extend(range(first + 1, first + _PORT_BLOCKS.step))
+            return
+    claim.close()
+    raise SandboxError(f"No ports are free from {_PORT_BLOCKS.start} to {_PORT_BLOCKS.stop}")
+
+
+def is_listening(port: int, address: str = LOOPBACK) -> bool:
     with socket.socket() as probe:
         probe.settimeout(1)
-        return probe.connect_ex((LOOPBACK, port)) == 0
+        return probe.connect_ex((address, port)) == 0
 
 
 def poll(check: Callable[[], object], timeout: float, interval: float = 0.1) -> bool:
