@@ -282,6 +282,10 @@ spec:
                 type: object
                 description: Where a Replay or Drop carries on after an interruption.
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .phase
+              message: cannot change once the action has finished
+              rule: '!(oldSelf.phase in [''Succeeded'', ''Failed'']) || self.phase == oldSelf.phase'
             default:
               phase: Pending
             description: How far the action has got.

@@ -196,6 +196,14 @@ class ActionStatus(Model):
     cursor: Cursor | None = None
     """Where a Replay or Drop carries on after an interruption."""
 
+    rules = (
+        Rule(
+            "cannot change once the action has finished",
+            "!(oldSelf.phase in ['Succeeded', 'Failed']) || self.phase == oldSelf.phase",
+            field="phase",
+        ),
+    )
+
 
 class DeadLetterAction(Model):
     """A peek, replay or drop of one policy's dead letters, which the operator carries out once."""

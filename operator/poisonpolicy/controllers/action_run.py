@@ -42,6 +42,7 @@ from poisonpolicy.triage.record import format_time
 _POLICY_GRACE_SECONDS = 10
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 15
 _DONE = {Verb.PEEK: "Peeked", Verb.REPLAY: "Replayed", Verb.DROP: "Dropped"}
+_FAILED = "Failed"
 
 _T = TypeVar("_T")
 
@@ -67,6 +68,8 @@ class ActionRun:
         self.uid = item.uid
         self.name = item.key[1]
         self.policy_uid: str | None = item.status.get("cursor", {}).get("policyUid")
+        # Set before the run is cancelled, if that is why.
+        self.deleted = False
         self._resources = resources
         self._item = item
         self._topology_of = topology_of
@@ -128,12 +131,18 @@ class ActionRun:
 
     async def _move(self, spec: ActionSpec) -> str:
         move = await self._persist(lambda queue: self._prepare(spec, queue), self._slots.reads)
-        while not move.finished:
-            await self._persist(move.leg, self._slots.moves)
-        self._status |= self._counts(move.progress)
-        if self._queue and spec.action is Verb.REPLAY and self._queue.policy.spec.consumer is None:
-            await close_replay_route(self._queue)
-        done = f"{_DONE[spec.action]} {move.progress.processed:,} of {self._status['total']:,} dead letters."
+        try:
+            while not move.finished:
+                await self._persist(move.leg, self._slots.moves)
+        finally:
+            self._status |= self._counts(move.progress)
+            done = (
+                f"{_DONE[spec.action]} {move.progress.processed:,} of {self._status['total']:,} dead letters."
+            )
+            if self.deleted:
+                await self._announce("Stopped", f"{done} Then the action was deleted.")
+            if self._queue and spec.action is Verb.REPLAY and (move.finished or self.deleted):
+                await close_replay_route(self._queue)
         if move.stuck:
             raise BlockedError(
                 f"{done} {move.stuck:,} more stay in the queue: the broker takes no copy of their size. "
@@ -219,16 +228,16 @@ class ActionRun:
     async def _finish(self, phase: Phase, message: str) -> None:
         self._status.pop("cursor", None)
         await self._write({"phase": phase, "message": message, "finishedAt": _now()})
-        log.info("DeadLetterAction %s: %s", "/".join(self._item.key), message)
-        spec, succeeded = self._item.spec, phase is Phase.SUCCEEDED
+        spec = self._item.spec
         done = "DryRun" if spec.get("dryRun") else _DONE.get(spec.get("action", ""), "")
+        await self._announce(done if phase is Phase.SUCCEEDED else _FAILED, message)
+
+    async def _announce(self, reason: str, message: str) -> None:
+        log.info("DeadLetterAction %s: %s", "/".join(self._item.key), message)
+        text = f"PoisonPolicy {self._item.spec.get('policy')}: {message}"
         try:
-            await self._resources.kube.warn(
-                self._item.reference,
-                done if succeeded else "Failed",
-                f"PoisonPolicy {spec.get('policy')}: {message}",
-                "Normal" if succeeded else "Warning",
-            )
+            kind = "Warning" if reason == _FAILED else "Normal"
+            await self._resources.kube.warn(self._item.reference, reason, text, kind)
         except KubernetesError as error:
             log.warning("%s", error)
 

@@ -56,11 +56,15 @@ class ActionController:
             if task.done():
                 del self._running[policy]
             elif run.uid not in live and not task.cancelling():
+                run.deleted = True
+                task.cancel()
+            elif not run.finished and not task.cancelling() and _is_finished(live[run.uid]):
+                # By the leader before us, whose last write we heard of late.
                 task.cancel()
 
         lines = defaultdict(list)
         for item in sorted(live.values(), key=_place_in_line):
-            if item.status.get("phase") not in FINISHED:
+            if not _is_finished(item):
                 lines[item.key[0], item.spec.get("policy", "")].append(item)
         for policy in lines.keys() - self._running.keys():
             run = ActionRun(self._resources, lines[policy][0], self._topology_of, self._slots)
@@ -93,6 +97,10 @@ class ActionController:
             await self._resources.actions.patch_status(item, status)
         except KubernetesError as error:
             log.warning("%s", error)
+
+
+def _is_finished(item: _Action) -> bool:
+    return item.status.get("phase") in FINISHED
 
 
 def _place_in_line(item: _Action) -> tuple[bool, str, int]:

@@ -27,6 +27,11 @@ _WORDS: dict[str, Any] = {
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(?P<octal>0[0-7]*)|[1-9][0-9]*)")
+_SLIPS = {
+    r"^ *\t": "is indented with a tab. Use spaces",
+    "\xa0": "has a no-break space. Use a plain one",
+    "^```": "is a Markdown fence. Remove it",
+}
 _TYPED = tuple(f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null"))
 
 
@@ -82,8 +87,9 @@ class Parser:
                     yield self._node(next(self._events), 0)
         except yaml.MarkedYAMLError as error:
             mark, opened = error.problem_mark, error.context_mark
-            context = f", {error.context} from line {opened.line + 1}" if opened else ""
-            raise DialectError(mark.line + 1 if mark else 1, f"{error.problem}{context}") from None
+            at = mark.line if mark else 0
+            context = f", {error.context} from line {opened.line + 1}" if opened and opened.line != at else ""
+            raise DialectError(at + 1, f"{error.problem}{context}{_hint(self._text, at)}") from None
         except yaml.reader.ReaderError as error:
             line = self._text.encode()[: error.position].count(b"\n") + 1
             raise DialectError(line, str(error.reason)) from None
@@ -137,6 +143,16 @@ class Parser:
                 self.repeated_keys.append((key.line, name))
             written.add(name)
             yield name, Node(value.value, key.line, value.children, value.size)
+
+
+def _hint(text: str, at: int) -> str:
+    """Such characters cannot be seen, and the parser may stumble only on the next line."""
+    lines = text.splitlines()
+    for index in range(max(at - 1, 0), min(at + 1, len(lines))):
+        for pattern, cause in _SLIPS.items():
+            if re.search(pattern, lines[index]):
+                return f". Line {index + 1} {cause}"
+    return ""
 
 
 class _Dumper(yaml.SafeDumper):

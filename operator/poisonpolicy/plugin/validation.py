@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from poisonpolicy.api.action import DeadLetterAction
 from poisonpolicy.api.broker import MessageBroker
 from poisonpolicy.api.crd import definitions
-from poisonpolicy.api.model import API_VERSION, GROUP, Model, NamespaceName, ObjectName, Rule
+from poisonpolicy.api.model import API_VERSION, GROUP, PRINTABLE, Model, NamespaceName, ObjectName, Rule
 from poisonpolicy.api.policy import PoisonPolicy
 from poisonpolicy.plugin.dialect import FieldPath
 from poisonpolicy.plugin.manifests import Finding, Manifest
@@ -28,6 +28,14 @@ _METADATA_FIELDS = (
     *("resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "managedFields", "selfLink"),
     "deletionGracePeriodSeconds",
 )
+# By a part of the pattern that no other has.
+_PATTERNS = {
+    "ms|s|m|h": "be a duration such as 500ms, 30s or 1m30s",
+    _WORD: "be at most 63 letters, digits and inner - _ or . characters; a key may have a domain and / first",
+    "^[a-z0-9]([-a-z0-9]*": "be lower-case letters and digits, with - only between them",
+    PRINTABLE: "not have control characters",
+    "[12][0-9]{3}-": "be a time such as 2026-05-04T03:02:01Z",
+}
 _RULE_FIELD = re.compile(r"([a-zA-Z.]+): (.*)")
 
 
@@ -125,11 +133,11 @@ def _fault(error: ErrorDetails, within: FieldPath) -> tuple[FieldPath, str]:
             message += ", with a unit if it is a duration" if "consumer" in path else ""
         case "string_pattern_mismatch":
             pattern = error["ctx"]["pattern"]
-            message = (
-                "must be a duration such as 500ms, 30s or 1m30s"
-                if "ms|s" in pattern
-                else f"must match {pattern}"
-            )
+            meant = (meaning for part, meaning in _PATTERNS.items() if part in pattern)
+            message = f"must {next(meant, f'match {pattern}')}"
+        case "int_type" | "bool_type" if isinstance(given, str):
+            kind = "a whole number" if error["type"] == "int_type" else "true or false"
+            message = f"must be {kind}, with no quotes"
         case _:
             message = re.sub("^(Input|String|List) should", "must", message)
     return path, message

@@ -8,6 +8,7 @@ import pytest
 from poisonpolicy.brokers.rabbitmq.link import LinkError
 from poisonpolicy.brokers.rabbitmq.properties import join, string
 from poisonpolicy.brokers.rabbitmq.reading import WINDOW
+from tests.brokers.triage.conftest import Desk
 from tests.support.rig import decoded, numbered
 from tests.support.triage import PERSISTENT, dead, empty, fill, mixed, numbers_in
 from tests.support.waiting import eventually
@@ -35,6 +36,16 @@ def test_a_drop_of_thousands_of_scattered_messages_has_taken_effect_when_it_ends
     assert desk.move(action="Drop", filter=REJECTED).progress.processed == 6000
     assert numbers_in(rig, "orders.dlq") == [*range(1, 12_000, 2)]
     assert rig.depth(DUE) == 0
+
+
+@pytest.mark.parametrize("window", [WINDOW, 16])
+def test_an_adopted_classic_dead_letter_queue_works_the_same(rig, window):
+    rig.vhost.api("PUT", "vhosts", rig.vhost.name, body={})
+    rig.vhost.declare("orders.dlq", "classic")
+    fill(rig, mixed(range(90)))
+    Desk(rig, {"consumer": {"port": 8080, "backoff": []}}).move(window, filter=REJECTED)
+    assert numbers_in(rig, DUE) == [*range(0, 90, 3)]
+    assert numbers_in(rig, "orders.dlq") == [number for number in range(90) if number % 3]
 
 
 def test_a_replay_keeps_to_its_rate(rig, desk):

@@ -20,11 +20,13 @@ def test_a_replay_survives_kills_within_its_limit_and_never_runs_again(rig, team
     fill(rig, mixed(range(9000)))
     spec = {"filter": {"reasons": ["rejected"]}, "limit": 2500, "ratePerSecond": 400}
     actions.apply("fix", **spec)
-    for reached in (300, 1300):
+    for reached in (300, 1000):
         eventually(lambda: rig.depth(DUE) >= reached, timeout=90)  # noqa: B023
         operator.kill()
         fill(rig, [dead(10_000 + reached, "rejected")])
         operator.start()
+    eventually(lambda: rig.depth(DUE) >= 1200, timeout=90)
+    rig.rabbitmq.ctl("close_all_connections", "--vhost", rig.vhost.name, "a broker's bad moment")
     status = actions.wait("fix")
     assert (status["total"], status["matched"], status["processed"]) == (9000, 2500, 2500)
     assert "cursor" not in status
@@ -37,13 +39,17 @@ def test_a_replay_survives_kills_within_its_limit_and_never_runs_again(rig, team
     assert actions.wait("after")["matched"] == 6502 and actions.status("fix") == status
     with pytest.raises(KubectlError, match="cannot change"):
         actions.apply("fix", **spec | {"limit": 3000})
+    with pytest.raises(KubectlError, match="once the action has finished"):
+        team.kubectl(
+            "patch", "dla/fix", "--subresource=status", "--type=merge", '-p{"status":{"phase":"Running"}}'
+        )
 
     replayed = Counter(numbers_in(rig, DUE))
-    assert sorted(replayed) == [*range(0, 7500, 3)] and replayed.total() <= 2500 + 2 * IN_FLIGHT
+    assert sorted(replayed) == [*range(0, 7500, 3)] and replayed.total() <= 2500 + 3 * IN_FLIGHT
     assert numbers_in(rig, "orders.dlq") == [
         *(it for it in range(9000) if it not in replayed),
         10_300,
-        11_300,
+        11_000,
     ]
 
 
@@ -76,6 +82,7 @@ def test_actions_take_turns_and_a_deleted_one_stops(rig, team, actions):
     assert actions.wait("next")["processed"] == 10
     replayed = numbers_in(rig, DUE)
     assert replayed == [*range(len(replayed))]
+    assert f"Replayed {len(replayed)} of 500" in eventually(lambda: team.events("Stopped"))[0]
     assert numbers_in(rig, "orders.dlq") == [*range(len(replayed) + 10, 500)]
 
 

@@ -145,9 +145,11 @@ def test_what_is_written_reads_back_the_same_for_kubectl_and_for_pyyaml(document
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "more than"),
         ("a: &a [*a]", "no anchor"),
         ("name: {{ .Values.name }}", "template"),
+        ("a:\n\tb: c", "tab"),
+        ("a:\xa0b\nc: d", "Line 1 has a no-break space"),
         ("a: b\nc: \0", "control characters"),
     ],
-    ids=["deep", "aliases", "cycle", "template", "binary"],
+    ids=["deep", "aliases", "cycle", "template", "tab", "no-break space", "binary"],
 )
 def test_yaml_that_cannot_be_a_manifest_is_refused_with_its_cause(text, cause):
     with pytest.raises(DialectError, match=cause):

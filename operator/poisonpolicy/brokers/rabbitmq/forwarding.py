@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from poisonpolicy.api.status import NotReadyError
 from poisonpolicy.brokers.rabbitmq.confirms import Receipt
 from poisonpolicy.brokers.rabbitmq.dead_letters import DeadLetter
 from poisonpolicy.brokers.rabbitmq.letters import Copy
 from poisonpolicy.brokers.rabbitmq.link import Link, LinkError
-from poisonpolicy.brokers.rabbitmq.management import NotFoundError
 from poisonpolicy.brokers.rabbitmq.reading import DeadLetterQueue
 
 # Also the most messages that a kill can duplicate.
@@ -33,8 +33,10 @@ async def open_replay_route(queue: DeadLetterQueue) -> None:
 
 
 async def close_replay_route(queue: DeadLetterQueue) -> None:
-    with suppress(NotFoundError):
-        await queue.manage("DELETE", "exchanges", queue.names.replay_exchange)
+    """One that is left behind does no harm, and goes with the work queue."""
+    if queue.policy.spec.consumer is None:
+        with suppress(NotReadyError):
+            await queue.manage("DELETE", "exchanges", queue.names.replay_exchange)
 
 
 class Forwarder:

@@ -168,10 +168,10 @@ class Move:
             if fate is Fate.ROTATE:
                 forwarder.rotate(letter, fingerprint)
             elif self._spec.action is Verb.DROP:
-                _remove(queue, letter)
+                self._remove(queue, letter)
             else:
                 plainly = fingerprint in self._refusals
-                forwarder.replay(letter, fingerprint, partial(_remove, queue, letter), plainly)
+                forwarder.replay(letter, fingerprint, partial(self._remove, queue, letter), plainly)
 
     async def _keep_pace(self, rate: int) -> None:
         """Only a turn's worth of lost time is made up for, so a pause is not followed by a burst."""
@@ -187,7 +187,7 @@ class Move:
         progress.unread = ledger.unread
         progress.processed = ledger.taken - unsettled
 
-
-def _remove(queue: DeadLetterQueue, letter: DeadLetter) -> None:
-    letter.delivery.ack()
-    queue.floor -= 1
+    def _remove(self, queue: DeadLetterQueue, letter: DeadLetter) -> None:
+        letter.delivery.ack()
+        queue.floor -= 1
+        self.progress.processed += 1
