@@ -207,6 +207,50 @@ spec:
             description: What to do, and to which dead letters. It cannot change.
           status:
             properties:
+              observedGeneration:
+                default: -1
+                description: The generation of the spec that the conditions are about; -1 until the operator has
+                  looked.
+                type: integer
+              conditions:
+                items:
+                  properties:
+                    type:
+                      description: Ready, Reconciling, Stalled, DeadLetters, Consuming or Sidecars.
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that the condition is about.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                description: The current state. Reconciling and Stalled are listed only while they are true.
               phase:
                 enum:
                 - Pending
@@ -287,6 +331,7 @@ spec:
               message: cannot change once the action has finished
               rule: '!(oldSelf.phase in [''Succeeded'', ''Failed'']) || self.phase == oldSelf.phase'
             default:
+              observedGeneration: -1
               phase: Pending
             description: How far the action has got.
           apiVersion:

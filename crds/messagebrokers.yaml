@@ -193,7 +193,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled, DeadLetters or Consuming.
+                      description: Ready, Reconciling, Stalled, DeadLetters, Consuming or Sidecars.
                       type: string
                     status:
                       description: Whether the condition holds.

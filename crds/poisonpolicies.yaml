@@ -442,7 +442,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled, DeadLetters or Consuming.
+                      description: Ready, Reconciling, Stalled, DeadLetters, Consuming or Sidecars.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -498,6 +498,9 @@ spec:
               consumers:
                 type: integer
                 description: Consumers of the work queue.
+              sidecars:
+                type: integer
+                description: Sidecars that are connected to the broker.
             type: object
             default:
               observedGeneration: -1

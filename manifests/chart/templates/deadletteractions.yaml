@@ -211,6 +211,50 @@ spec:
             description: What to do, and to which dead letters. It cannot change.
           status:
             properties:
+              observedGeneration:
+                default: -1
+                description: The generation of the spec that the conditions are about; -1 until the operator has
+                  looked.
+                type: integer
+              conditions:
+                items:
+                  properties:
+                    type:
+                      description: Ready, Reconciling, Stalled, DeadLetters, Consuming or Sidecars.
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that the condition is about.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                description: The current state. Reconciling and Stalled are listed only while they are true.
               phase:
                 enum:
                 - Pending
@@ -275,9 +319,9 @@ spec:
                     default: ''
                     description: Keyed fingerprints of the messages that were about to be moved.
                     type: string
-                  reach:
+                  held:
                     default: 0
-                    description: Those in doubt are among this many messages at the head of the queue.
+                    description: At most this many other messages come before those in doubt.
                     type: integer
                 required:
                 - policyUid
@@ -286,7 +330,12 @@ spec:
                 type: object
                 description: Where a Replay or Drop carries on after an interruption.
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .phase
+              message: cannot change once the action has finished
+              rule: '!(oldSelf.phase in [''Succeeded'', ''Failed'']) || self.phase == oldSelf.phase'
             default:
+              observedGeneration: -1
               phase: Pending
             description: How far the action has got.
           apiVersion:

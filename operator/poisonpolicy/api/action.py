@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import Field, StrictBool, StrictInt
 
 from poisonpolicy.api.model import Metadata, Model, ObjectName, Rule
+from poisonpolicy.api.status import Status
 
 MOST_PEEKED = 1000
 DEFAULT_PEEKED = 10
@@ -174,7 +175,7 @@ class Cursor(Model):
     """At most this many other messages come before those in doubt."""
 
 
-class ActionStatus(Model):
+class ActionStatus(Status):
     phase: Phase = Phase.PENDING
     """Pending, Running, and then Succeeded or Failed. A finished action never runs again."""
     message: str | None = None

@@ -83,6 +83,7 @@ class Model(BaseModel):
 class Metadata(Model):
     name: str
     namespace: str = "default"
+    uid: str = ""
 
 
 def at_most_bytes(limit: int) -> Rule:

@@ -1,13 +1,18 @@
-"""How a sidecar with no Kubernetes access tells the operator that it has paused.
+"""How a sidecar with no Kubernetes access tells the operator that it has paused, and what release it is.
 
 While paused it keeps one idle broker connection whose client properties hold the queue and the cause. The
-operator finds it in the broker's list of connections, and it goes away with the pod.
+operator finds it in the broker's list of connections, and it goes away with the pod. The connection that
+takes its messages holds the queue and the release in the same way.
 """
 
 from enum import StrEnum
+from importlib.metadata import version
 
 QUEUE_PROPERTY = "poisonpolicy_queue"
 CAUSE_PROPERTY = "poisonpolicy_paused"
+RELEASE_PROPERTY = "poisonpolicy_release"
+
+RELEASE = version("poisonpolicy")
 
 
 class PauseCause(StrEnum):

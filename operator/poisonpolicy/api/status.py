@@ -14,6 +14,7 @@ class ConditionType(StrEnum):
     STALLED = "Stalled"
     DEAD_LETTERS = "DeadLetters"
     CONSUMING = "Consuming"
+    SIDECARS = "Sidecars"
 
 
 class Reason(StrEnum):
@@ -45,7 +46,14 @@ class Reason(StrEnum):
     NO_DEAD_LETTERS = "NoDeadLetters"
     CONSUMERS_CONNECTED = "ConsumersConnected"
     NO_CONSUMERS = "NoConsumers"
+    SIDECARS_CURRENT = "SidecarsCurrent"
+    SIDECARS_MISSING = "SidecarsMissing"
+    SIDECARS_STALE = "SidecarsStale"
     COUNTS_UNKNOWN = "CountsUnknown"
+
+    ACTION_UNDER_WAY = "ActionUnderWay"
+    ACTION_SUCCEEDED = "ActionSucceeded"
+    ACTION_FAILED = "ActionFailed"
 
     DRIFT_REPAIRED = "DriftRepaired"
 
@@ -63,6 +71,7 @@ STALLING = frozenset(
         Reason.EXCHANGE_CONFLICT,
         Reason.SECRET_CONFLICT,
         Reason.UNSAFE_SETTINGS,
+        Reason.ACTION_FAILED,
     }
 )
 
@@ -78,7 +87,7 @@ class NotReadyError(Exception):
 
 class Condition(Model):
     type: str
-    """Ready, Reconciling, Stalled, DeadLetters or Consuming."""
+    """Ready, Reconciling, Stalled, DeadLetters, Consuming or Sidecars."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -126,3 +135,5 @@ class PolicyStatus(Status):
     """Messages that were in flight during a crash, and wait to run alone."""
     consumers: int | None = None
     """Consumers of the work queue."""
+    sidecars: int | None = None
+    """Sidecars that are connected to the broker."""

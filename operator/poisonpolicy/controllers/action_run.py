@@ -29,9 +29,10 @@ from poisonpolicy.brokers.rabbitmq.forwarding import close_replay_route
 from poisonpolicy.brokers.rabbitmq.link import LinkError
 from poisonpolicy.brokers.rabbitmq.moving import BlockedError, Move, Progress
 from poisonpolicy.brokers.rabbitmq.reading import DeadLetterQueue
+from poisonpolicy.controllers.conditions import action_health
 from poisonpolicy.controllers.tenants import broker_key
 from poisonpolicy.controllers.topology import TopologyController
-from poisonpolicy.kube.client import KubernetesError, Object
+from poisonpolicy.kube.client import KubernetesError, Object, timestamp
 from poisonpolicy.kube.resources import Resources, patiently
 from poisonpolicy.kube.store import Key, Stored
 from poisonpolicy.triage.filters import selector
@@ -244,6 +245,7 @@ class ActionRun:
     async def _write(self, changes: Object) -> None:
         """It cannot succeed once the action is deleted, so nothing more is touched from then on."""
         self._status |= changes
+        self._status |= action_health(self.uid, self._item.generation, self._status, timestamp())
         actions = self._resources.actions
 
         async def patch() -> None:

@@ -7,10 +7,11 @@ waiting for consumers would deadlock a rollout that applies the policy first.
 from dataclasses import dataclass
 from typing import Any
 
-from poisonpolicy.api.pauses import EXPLANATIONS, PauseCause
+from poisonpolicy.api.action import Phase
+from poisonpolicy.api.pauses import EXPLANATIONS, RELEASE, PauseCause
 from poisonpolicy.api.policy import PoisonPolicy, QueueType
 from poisonpolicy.api.status import STALLING, ConditionType, Reason
-from poisonpolicy.controllers.outcome import Outcome
+from poisonpolicy.controllers.outcome import Outcome, Problem
 
 Status = dict[str, Any]
 # Type, status, reason and message. No message holds a count or a time, since each change is a write.
@@ -29,6 +30,10 @@ class Counts:
     suspects: int | None = None
     consumers: int | None = None
     pause: PauseCause | None = None
+    # The part of `retrying` that a sidecar could take now.
+    due: int | None = None
+    sidecars: int | None = None
+    stale_sidecars: int | None = None
 
 
 def broker_status(outcome: Outcome, version: str | None, previous: Status, now: str) -> Status:
@@ -39,6 +44,8 @@ def broker_status(outcome: Outcome, version: str | None, previous: Status, now: 
 def policy_status(outcome: Outcome, counts: Counts, previous: Status, now: str) -> Status:
     policy = outcome.policy
     conditions = [*_readiness(outcome, _guarantee(policy)), _dead_letters(counts), _consuming(counts)]
+    if policy and policy.spec.consumer:
+        conditions.append(_sidecars(counts))
     fields = {
         "queue": policy and policy.queue,
         "deadLetterQueue": policy and policy.dead_letter_queue,
@@ -47,8 +54,23 @@ def policy_status(outcome: Outcome, counts: Counts, previous: Status, now: str) 
         "retrying": counts.retrying,
         "suspects": counts.suspects,
         "consumers": counts.consumers,
+        "sidecars": counts.sidecars,
     }
     return _status(outcome, conditions, fields, previous, now)
+
+
+def action_health(uid: str, generation: int, status: Status, now: str) -> Status:
+    """An action's phase as conditions. Without them, kstatus takes even a failed one for healthy."""
+    match status.get("phase"):
+        case Phase.SUCCEEDED:
+            problem = None
+        case Phase.FAILED:
+            problem = Problem(Reason.ACTION_FAILED, status.get("message", "The action has failed."), False)
+        case _:
+            problem = Problem(Reason.ACTION_UNDER_WAY, "The action has not finished.", False)
+    outcome = Outcome(uid, generation, problem)
+    conditions = _readiness(outcome, "The action has succeeded.", Reason.ACTION_SUCCEEDED)
+    return _status(outcome, conditions, {}, status, now)
 
 
 def _guarantee(policy: PoisonPolicy | None) -> str:
@@ -60,9 +82,9 @@ def _guarantee(policy: PoisonPolicy | None) -> str:
     return text
 
 
-def _readiness(outcome: Outcome, when_ready: str) -> list[_Condition]:
+def _readiness(outcome: Outcome, when_ready: str, reason: Reason = Reason.RECONCILED) -> list[_Condition]:
     if (problem := outcome.problem) is None:
-        return [(ConditionType.READY, True, Reason.RECONCILED, when_ready)]
+        return [(ConditionType.READY, True, reason, when_ready)]
     kind = ConditionType.STALLED if problem.reason in STALLING else ConditionType.RECONCILING
     return [
         (ConditionType.READY, False, problem.reason, problem.message),
@@ -88,6 +110,19 @@ def _consuming(counts: Counts) -> _Condition:
     if counts.consumers:
         return kind, True, Reason.CONSUMERS_CONNECTED, "The work queue has consumers."
     return kind, False, Reason.NO_CONSUMERS, "Nothing consumes the work queue."
+
+
+def _sidecars(counts: Counts) -> _Condition:
+    kind = ConditionType.SIDECARS
+    if counts.sidecars is None:
+        return kind, None, Reason.COUNTS_UNKNOWN, "The broker's connections cannot be listed now."
+    if not counts.sidecars:
+        advice = "If the app has pods, check their injection label and annotation, and the sidecar's log."
+        return kind, False, Reason.SIDECARS_MISSING, f"No sidecar is connected. {advice}"
+    if counts.stale_sidecars:
+        text = f"A sidecar is not of the operator's release, {RELEASE}. Restart the app's pods."
+        return kind, False, Reason.SIDECARS_STALE, text
+    return kind, True, Reason.SIDECARS_CURRENT, "Every sidecar is of the operator's release."
 
 
 def _status(

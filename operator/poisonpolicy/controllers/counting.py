@@ -1,11 +1,12 @@
 """Counts for one broker's policies: two listings, and a passive declare where a count must be current."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from poisonpolicy.api.pauses import PauseCause
+from poisonpolicy.api.pauses import RELEASE
 from poisonpolicy.api.policy import PoisonPolicy
-from poisonpolicy.brokers.rabbitmq.admin import Admin
+from poisonpolicy.brokers.rabbitmq.admin import Admin, Beacon
 from poisonpolicy.controllers.conditions import Counts
 from poisonpolicy.topology.names import Names
 from poisonpolicy.topology.objects import Queue
@@ -16,15 +17,16 @@ from poisonpolicy.topology.observed import by_owner
 class Listing:
     queues: Mapping[str, Queue]
     private_queues: Mapping[str | None, Sequence[Queue]]
-    # By broker user and queue.
-    pauses: Mapping[tuple[str | None, str], PauseCause]
+    # By broker user and queue. None if the broker does not show them.
+    beacons: Mapping[tuple[str, str], Sequence[Beacon]] | None
 
 
 async def take_listing(admin: Admin) -> Listing:
-    queues = await admin.queues()
-    # Sorted, so that the cause shown does not flicker when replicas disagree.
-    pauses = sorted(await admin.pauses(), key=lambda pause: pause.cause)
-    return Listing(queues, by_owner(queues.values()), {(it.user, it.queue): it.cause for it in pauses})
+    queues, beacons = await admin.queues(), await admin.beacons()
+    grouped = defaultdict(list)
+    for beacon in beacons or ():
+        grouped[beacon.user, beacon.queue].append(beacon)
+    return Listing(queues, by_owner(queues.values()), None if beacons is None else grouped)
 
 
 async def count_dead_letters(admin: Admin, policy: PoisonPolicy, listing: Listing) -> int | None:
@@ -40,14 +42,25 @@ async def count_the_rest(
 ) -> Counts:
     names, private = Names(policy.queue), listing.private_queues[policy.queue]
     work = await admin.gauge.read(policy.queue)
-    return Counts(
+    counts = Counts(
         backlog=max(work.ready, _total(listing.queues.get(policy.queue)) or 0) if work else None,
         retrying=_sum(
             [it for it in private if it.name == names.due or it.name.startswith(names.wait_prefix)]
         ),
         suspects=_sum([it for it in private if it.name == names.suspects]),
         consumers=work.consumers if work else None,
-        pause=listing.pauses.get((username, policy.queue)),
+        due=_sum([it for it in private if it.name == names.due]),
+    )
+    if listing.beacons is None or username is None:
+        return counts
+    beacons = listing.beacons.get((username, policy.queue), ())
+    releases = [it.release for it in beacons if it.release]
+    return replace(
+        counts,
+        # Not the first listed, or the cause would flicker when replicas disagree.
+        pause=max((it.pause for it in beacons if it.pause), default=None),
+        sidecars=len(releases),
+        stale_sidecars=sum(release != RELEASE for release in releases),
     )
 
 

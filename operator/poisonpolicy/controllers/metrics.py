@@ -23,16 +23,24 @@ _COUNTS = {
     "dead_letters": "Messages in the dead-letter queue.",
     "backlog": "Messages in the work queue.",
     "retrying": "Messages that wait for a retry.",
+    "due": "Retries whose wait is over, and replayed messages.",
     "suspects": "Messages that wait to run alone.",
     "consumers": "Consumers of the work queue.",
+    "sidecars": "Sidecars that are connected.",
+    "stale_sidecars": "Connected sidecars of another release than the operator's.",
 }
 
 
-class PolicyMetrics(Collector):
+class StateMetrics(Collector):
     """A count that is unknown has no sample."""
 
-    def __init__(self, policies: Callable[[], Iterable[tuple[Key, Outcome, Counts]]]) -> None:
+    def __init__(
+        self,
+        policies: Callable[[], Iterable[tuple[Key, Outcome, Counts]]],
+        brokers: Callable[[], Iterable[tuple[Key, Outcome]]],
+    ) -> None:
         self._policies = policies
+        self._brokers = brokers
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         families = {
@@ -45,3 +53,9 @@ class PolicyMetrics(Collector):
                 if (value := getattr(counts, name)) is not None:
                     families[name].add_metric(key, value)
         yield from families.values()
+        brokers = GaugeMetricFamily(
+            "poisonpolicy_broker_ready", "Whether the broker can be used.", labels=("namespace", "broker")
+        )
+        for key, outcome in self._brokers():
+            brokers.add_metric(key, outcome.problem is None)
+        yield brokers

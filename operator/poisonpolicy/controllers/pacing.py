@@ -10,7 +10,9 @@ from poisonpolicy.controllers.conditions import Status
 PROMPT_SECONDS = 5
 RELAXED_SECONDS = 30
 
-_COUNTS = ("backlog", "retrying", "suspects", "consumers")
+_COUNTS = ("backlog", "retrying", "suspects", "consumers", "sidecars")
+
+_PROMPT_CONDITIONS = (ConditionType.CONSUMING, ConditionType.SIDECARS)
 
 
 @dataclass(slots=True)
@@ -28,7 +30,7 @@ class Pace:
             return True
         if now - self.anything < PROMPT_SECONDS:
             return False
-        if _condition(old, ConditionType.CONSUMING) != _condition(new, ConditionType.CONSUMING):
+        if any(_condition(old, kind) != _condition(new, kind) for kind in _PROMPT_CONDITIONS):
             return True
         return old != new and now - self.counts >= RELAXED_SECONDS
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from poisonpolicy.api.broker import MessageBroker
@@ -10,14 +11,14 @@ from poisonpolicy.api.status import ConditionType, NotReadyError, Reason
 from poisonpolicy.brokers.rabbitmq.admin import Admin
 from poisonpolicy.controllers.events import warn
 from poisonpolicy.controllers.metrics import DRIFT_REPAIRS
-from poisonpolicy.controllers.sidecar_secret import plan_secret, remove_secret
+from poisonpolicy.controllers.sidecar_secret import SecretPlan, plan_secret, remove_secret, restore_user
 from poisonpolicy.kube.resources import Resources
 from poisonpolicy.kube.store import Stored
 from poisonpolicy.topology import planner
 from poisonpolicy.topology.names import digest
 from poisonpolicy.topology.objects import Put, Remove, Step
 from poisonpolicy.topology.observed import Observed
-from poisonpolicy.topology.tenancy import check_exchange_access, revoked_bindings
+from poisonpolicy.topology.tenancy import check_exchange_access, revoked_bindings, within_grants
 from poisonpolicy.topology.users import Users
 
 FINALIZER = "poisonpolicy.dev/delete-queues"
@@ -53,23 +54,13 @@ async def reconcile(
     """Return the user of the policy's sidecars. Raise NotReadyError if the policy is not in place."""
     policy, kube, admin = item.model, survey.resources.kube, survey.admin
     await _apply(item, admin, [Remove(it) for it in revoked_bindings(policy, broker, survey.observed)])
-    check_exchange_access(policy, broker)
-    steps = planner.plan(policy, survey.observed)
-    if not steps and (ignored := planner.ignored_policies(policy, survey.observed)):
-        # Setting it again makes the broker match its queues anew.
-        await _apply(item, admin, [Put(it) for it in ignored])
-        raise NotReadyError(
-            Reason.BROKER_REFUSED,
-            f"The broker does not apply {ignored[0]}. It carries over the keys of the policy that it "
-            "displaces: look there for one that this type of queue does not support.",
-        )
-    secret = None
-    if policy.spec.consumer:
-        secret = await plan_secret(
-            kube, item, policy.spec.consumer, admin.login, survey.users, survey.observed
-        )
-        steps += secret.user_steps
-    else:
+    try:
+        steps, secret = await _plan(item, broker, survey)
+    except NotReadyError as error:
+        if error.reason is not Reason.BROKER_UNREACHABLE:
+            await _keep_up(item, broker, survey)
+        raise
+    if secret is None:
         await remove_secret(kube, item)
 
     await _apply(item, admin, steps)
@@ -83,13 +74,49 @@ async def reconcile(
                 repairs.append(f"set Secret {secret.to_write['metadata']['name']}")
         memory.secret_digest = fingerprint
     if repairs and _was_in_place(item):
-        DRIFT_REPAIRS.inc()
-        await warn(
-            kube, item, Reason.DRIFT_REPAIRED, f"Restored what the spec asks for: {'; '.join(repairs)}."
-        )
+        await _announce(item, survey, repairs)
 
     await _apply(item, admin, planner.retire(policy, survey.observed, _settled(policy, survey, memory)))
     return secret.username if secret else None
+
+
+async def _plan(
+    item: Stored[PoisonPolicy], broker: MessageBroker, survey: Survey
+) -> tuple[list[Step], SecretPlan | None]:
+    policy, admin, observed = item.model, survey.admin, survey.observed
+    check_exchange_access(policy, broker)
+    steps = planner.plan(policy, observed)
+    if not steps and (ignored := planner.ignored_policies(policy, observed)):
+        # Setting it again makes the broker match its queues anew.
+        await _apply(item, admin, [Put(it) for it in ignored])
+        raise NotReadyError(
+            Reason.BROKER_REFUSED,
+            f"The broker does not apply {ignored[0]}. It carries over the keys of the policy that it "
+            "displaces: look there for one that this type of queue does not support.",
+        )
+    if (consumer := policy.spec.consumer) is None:
+        return steps, None
+    secret = await plan_secret(survey.resources.kube, item, consumer, admin.login, survey.users, observed)
+    return [*steps, *secret.user_steps], secret
+
+
+async def _keep_up(item: Stored[PoisonPolicy], broker: MessageBroker, survey: Survey) -> None:
+    """While a spec is refused, publishers and sidecars still rely on what the last good one made."""
+    if (last := planner.as_last_planned(item.model, survey.observed)) is None:
+        return
+    steps = planner.restore(within_grants(last, broker), survey.observed)
+    if last.spec.consumer:
+        with suppress(NotReadyError):
+            steps += await restore_user(survey.resources.kube, last, survey.users, survey.observed)
+    if steps:
+        await _apply(item, survey.admin, steps)
+        await _announce(item, survey, [str(step) for step in steps])
+
+
+async def _announce(item: Stored[PoisonPolicy], survey: Survey, repairs: list[str]) -> None:
+    DRIFT_REPAIRS.inc()
+    message = f"Restored what the spec asks for: {'; '.join(repairs)}."
+    await warn(survey.resources.kube, item, Reason.DRIFT_REPAIRED, message)
 
 
 async def tear_down(item: Stored[PoisonPolicy], survey: Survey) -> None:

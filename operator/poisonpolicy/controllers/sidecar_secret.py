@@ -61,6 +61,16 @@ async def plan_secret(
     return SecretPlan(username, user_steps, data, None if secret == existing else secret)
 
 
+async def restore_user(kube: Kube, policy: PoisonPolicy, users: Users, observed: Observed) -> list[Step]:
+    """The steps that make the login in the Secret work again, if it is of a user that we made."""
+    namespace, name = policy.metadata.namespace, policy.metadata.name
+    existing = await kube.secret(namespace, secret_name(name))
+    if existing is None or existing["type"] != SECRET_TYPE:
+        return []
+    password = _kept_password(secret_data(existing), users.name(namespace, name))
+    return users.plan(policy, password, observed, new_password=False) if password else []
+
+
 async def remove_secret(kube: Kube, item: Stored[PoisonPolicy]) -> None:
     namespace, name = item.key
     existing = await kube.secret(namespace, secret_name(name))

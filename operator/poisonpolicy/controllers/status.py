@@ -33,6 +33,8 @@ class _Tally:
     outcome: Outcome | None = None
     pace: Pace = field(default_factory=Pace)
     had_dead_letters: bool = False
+    # What status was last found to be right for, to spare composing it again.
+    agreed: object = None
 
 
 class StatusController:
@@ -117,11 +119,12 @@ class StatusController:
 
     async def _publish(self, key: Key, outcome: Outcome) -> None:
         item, tally = self._resources.policies.get(key), self._tallies[outcome.uid]
-        if item is None or item.uid != outcome.uid:
+        if item is None or item.uid != outcome.uid or tally.agreed == (item, outcome, tally.counts):
             return
         old, new = item.status, policy_status(outcome, tally.counts, item.status, timestamp())
         if "deadLetters" in old:
             tally.had_dead_letters = bool(old["deadLetters"])
+        tally.agreed = (item, outcome, tally.counts) if old == new else None
         if old == new or not tally.pace.allows(old, new, time.monotonic()):
             return
         try:

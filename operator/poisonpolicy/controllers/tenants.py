@@ -10,6 +10,7 @@ from poisonpolicy.controllers.policy import Survey
 from poisonpolicy.kube.store import Key, Stored
 from poisonpolicy.topology.objects import Claim, User
 from poisonpolicy.topology.tenancy import check_queue_access, settle_claims
+from poisonpolicy.topology.users import policy_tag
 
 
 def broker_key(item: Stored[PoisonPolicy]) -> Key:
@@ -40,13 +41,19 @@ def evictions(
     return refused | settle_claims(admitted, survey.observed, broker.spec.rabbitmq.vhost, is_live)
 
 
+def orphaned_users(survey: Survey) -> Iterator[User]:
+    """Those of deleted policies, even if one of the same name has been applied since, to any broker."""
+    for namespace, name, user in survey.users.existing(survey.observed):
+        item = survey.resources.policies.get((namespace, name))
+        if item is None or policy_tag(item.uid) not in user.tags:
+            yield user
+
+
 def unused_users(survey: Survey, outcomes: Mapping[Key, Outcome]) -> Iterator[User]:
     """Several MessageBrokers can name one virtual host, so another's policy may still need its user."""
     for namespace, name, user in survey.users.existing(survey.observed):
         item, outcome = survey.resources.policies.get((namespace, name)), outcomes.get((namespace, name))
-        if item is None:
-            yield user
-        elif outcome and (outcome.uid, outcome.generation) == (item.uid, item.generation):
+        if item and outcome and (outcome.uid, outcome.generation) == (item.uid, item.generation):
             evicted = outcome.problem and outcome.problem.evicts
             if evicted or (outcome.problem is None and outcome.username != user.name):
                 yield user

@@ -7,6 +7,7 @@ those that are not ready and, every so often, all of them, which is how drift is
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from math import inf
@@ -27,11 +28,11 @@ from poisonpolicy.controllers.policy import (
     set_finalizer,
     tear_down,
 )
-from poisonpolicy.controllers.tenants import evictions, unused_users
+from poisonpolicy.controllers.tenants import evictions, orphaned_users, unused_users
 from poisonpolicy.kube.client import KubernetesError
 from poisonpolicy.kube.resources import Resources
 from poisonpolicy.kube.store import Key, Stored
-from poisonpolicy.topology.objects import Remove
+from poisonpolicy.topology.objects import Remove, User
 from poisonpolicy.topology.tenancy import check_queue_access
 from poisonpolicy.topology.users import Users
 
@@ -125,6 +126,7 @@ class TopologyController:
         )
         if resync:
             self._resynced_at = survey.taken_at
+        await self._remove_users(survey, orphaned_users(survey))
         evicted = evictions(items, broker.model, survey)
         changed = [
             item for item in items if item.key in evicted or item.deleting or not self._is_in_place(item)
@@ -140,7 +142,7 @@ class TopologyController:
             for _ in range(_AT_ONCE):
                 workers.create_task(work())
         if not lost:
-            await self._remove_users(survey)
+            await self._remove_users(survey, unused_users(survey, self.outcomes))
 
     async def _survey(self, broker: Stored[MessageBroker] | None) -> Survey:
         if broker is None:
@@ -225,9 +227,9 @@ class TopologyController:
         else:
             self._report(item, None, holds_queues=True, username=username)
 
-    async def _remove_users(self, survey: Survey) -> None:
+    async def _remove_users(self, survey: Survey, users: Iterable[User]) -> None:
         try:
-            for user in unused_users(survey, self.outcomes):
+            for user in users:
                 log.info("Removing %s", user)
                 await survey.admin.apply([Remove(user)])
         except NotReadyError as error:
@@ -237,7 +239,8 @@ class TopologyController:
     async def _remove_users_with_last_login(self, admin: Admin) -> None:
         """A namespace's deletion takes the policies, the broker and its Secret in any order."""
         with suppress(NotReadyError):
-            await self._remove_users(await self._look(admin))
+            survey = await self._look(admin)
+            await self._remove_users(survey, orphaned_users(survey))
 
     def _is_in_place(self, item: Stored[PoisonPolicy]) -> bool:
         outcome = self.outcomes.get(item.key)

@@ -9,12 +9,12 @@ from prometheus_client import REGISTRY
 
 from poisonpolicy.controllers.actions import ActionController
 from poisonpolicy.controllers.conditions import Counts
-from poisonpolicy.controllers.metrics import PolicyMetrics
+from poisonpolicy.controllers.metrics import StateMetrics
 from poisonpolicy.controllers.outcome import Outcome
 from poisonpolicy.controllers.status import StatusController
 from poisonpolicy.controllers.tenants import broker_key
 from poisonpolicy.controllers.topology import TopologyController
-from poisonpolicy.kube.resources import Resources, patiently
+from poisonpolicy.kube.resources import Resources
 from poisonpolicy.kube.store import Key
 from poisonpolicy.topology.names import digest
 
@@ -34,9 +34,8 @@ class Writers:
         """Keep a pair of controllers for each broker that exists or that a policy refers to."""
         resources = self._resources
         await resources.loaded.wait()
-        # The same after a reinstall, and different in another cluster that shares a broker.
-        installation = digest(await patiently(resources.kube.cluster_id), self._namespace)
-        metrics = PolicyMetrics(self._policies)
+        installation = digest(resources.cluster_id, self._namespace)
+        metrics = StateMetrics(self._policies, self._broker_outcomes)
         REGISTRY.register(metrics)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -82,3 +81,8 @@ class Writers:
         for topology, status in self._brokers.values():
             for key, outcome in topology.outcomes.items():
                 yield key, outcome, status.counts(outcome)
+
+    def _broker_outcomes(self) -> Iterator[tuple[Key, Outcome]]:
+        for key, (topology, _) in self._brokers.items():
+            if topology.broker_outcome and self._resources.brokers.get(key):
+                yield key, topology.broker_outcome

@@ -10,7 +10,7 @@ from typing import Any
 from aiohttp import ClientError
 from kubernetes.aio.client import ApiClient, ApiException
 
-from poisonpolicy.api.model import API_VERSION
+from poisonpolicy.api.model import API_VERSION, GROUP
 from poisonpolicy.api.status import NotReadyError, Reason
 
 Object = dict[str, Any]
@@ -139,8 +139,18 @@ class Kube:
             return {}
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
             # Not the reply's message: an admission webhook may quote a Secret's data in it.
-            raise KubernetesError(f"{method} {path}", f"{response.status} {response.reason}", response.status)
+            cause = f"{response.status} {response.reason}{_advice(method, path, response.status)}"
+            raise KubernetesError(f"{method} {path}", cause, response.status)
         return dict(json.loads(text))
+
+
+def _advice(method: str, path: str, status: int) -> str:
+    if status == HTTPStatus.FORBIDDEN:
+        others = "" if method == "GET" else ", or a quota or admission rule is in the way"
+        return f". The operator's roles do not allow it (apply those of its release){others}"
+    if status == HTTPStatus.NOT_FOUND and method == "GET" and path.startswith(f"/apis/{API_VERSION}/"):
+        return f". The CRD {path.rpartition('/')[2]}.{GROUP} is not installed (apply the release's CRDs)"
+    return ""
 
 
 def _collection(plural: str, namespace: str | None) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 import kopf
@@ -19,6 +20,7 @@ from poisonpolicy.kube.store import Store
 
 _RELIST_SECONDS = 60
 _RETRY_SECONDS = 2
+_RETRY_ACTIONS_SECONDS = 5
 
 _T = TypeVar("_T")
 
@@ -27,11 +29,14 @@ log = logging.getLogger(__name__)
 
 async def patiently(request: Callable[[], Awaitable[_T]]) -> _T:
     """Repeat a request until the API server takes it. The operator may start before its CRDs or roles."""
+    said = None
     while True:
         try:
             return await request()
         except KubernetesError as error:
-            log.warning("%s. Trying again.", error)
+            if error.message != said:
+                log.warning("%s. Waiting until it does.", error)
+            said = error.message
             await asyncio.sleep(_RETRY_SECONDS)
 
 
@@ -48,6 +53,10 @@ class Resources:
         self.policies = Store(self.kube, PoisonPolicy, POLICIES, self.changed)
         self.actions_changed = asyncio.Event()
         self.actions = Store(self.kube, DeadLetterAction, ACTIONS, self.actions_changed)
+        # The same after a reinstall, and different in every other cluster. Known once `loaded` is set.
+        self.cluster_id = ""
+        # Without their CRD or the right to list them there are no actions, and policies still work.
+        self._has_actions = True
         self._configuration = api_client.configuration
 
     async def follow(self, on_watching: Callable[[], None]) -> None:
@@ -61,20 +70,24 @@ class Resources:
                 watching.cancel()
 
     async def _watch(self, on_watching: Callable[[], None]) -> None:
+        self.cluster_id = await patiently(self.kube.cluster_id)
         await self.relist()
         self.loaded.set()
-        namespaces = self.kube.namespaces
-        if namespaces == []:
-            return
+        while self.kube.namespaces != []:
+            await self._run_kopf(on_watching)
+
+    async def _run_kopf(self, on_watching: Callable[[], None]) -> None:
+        """Return when there is another set of kinds to watch."""
+        namespaces, with_actions = self.kube.namespaces, self._has_actions
         tasks = [
             *await kopf.spawn_tasks(
-                registry=self._registry(),
+                registry=self._registry(with_actions),
                 settings=_settings(),
                 clusterwide=namespaces is None,
                 namespaces=namespaces or (),
             )
         ]
-        tasks.append(asyncio.create_task(self._keep_relisting()))
+        tasks.append(asyncio.create_task(self._keep_relisting(with_actions)))
         on_watching()
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -82,26 +95,44 @@ class Resources:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-        raise RuntimeError("The watch of Kubernetes has ended") from done.pop().exception()
+        if tasks[-1] not in done or tasks[-1].exception():
+            raise RuntimeError("The watch of Kubernetes has ended") from done.pop().exception()
 
     async def relist(self) -> None:
         async with self._listing:
             await patiently(self.brokers.relist)
             await patiently(self.policies.relist)
-            await patiently(self.actions.relist)
+            await patiently(self._relist_actions)
 
-    async def _keep_relisting(self) -> None:
+    async def _relist_actions(self) -> None:
+        try:
+            await self.actions.relist()
+        except KubernetesError as error:
+            # Once they have been listed, a refusal may pass in a moment, as when an API server starts.
+            listed = self.loaded.is_set() and self._has_actions
+            refused = error.http_status == HTTPStatus.FORBIDDEN and not listed
+            if not refused and error.http_status != HTTPStatus.NOT_FOUND:
+                raise
+            if self._has_actions:
+                log.warning("%s. No DeadLetterAction runs until it does.", error)
+            self._has_actions = False
+        else:
+            self._has_actions = True
+
+    async def _keep_relisting(self, with_actions: bool) -> None:
         # Soon at first, for what was deleted between our first list and kopf's.
         await asyncio.sleep(_RETRY_SECONDS)
-        while True:
+        await self.relist()
+        while self._has_actions == with_actions:
+            await asyncio.sleep(_RELIST_SECONDS if with_actions else _RETRY_ACTIONS_SECONDS)
             await self.relist()
-            await asyncio.sleep(_RELIST_SECONDS)
 
-    def _registry(self) -> kopf.OperatorRegistry:
+    def _registry(self, with_actions: bool) -> kopf.OperatorRegistry:
         """Only `on.event` handlers: any other kind makes kopf write annotations and finalizers."""
         registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry)(self._login)
-        for store in (self.brokers, self.policies, self.actions):
+        stores: list[Store[Any]] = [self.brokers, self.policies]
+        for store in [*stores, self.actions] if with_actions else stores:
             kopf.on.event(GROUP, VERSION, store.plural, id=store.plural, registry=registry)(_feeder(store))
         return registry
 

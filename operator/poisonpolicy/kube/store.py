@@ -53,7 +53,7 @@ class Stored(Generic[M]):
     @cached_property
     def model(self) -> M:
         """Raises NotReadyError for a spec that got past a CRD of another version."""
-        metadata = {"namespace": self.key[0], "name": self.key[1]}
+        metadata = {"namespace": self.key[0], "name": self.key[1], "uid": self.uid}
         try:
             return self._kind.model_validate({"metadata": metadata, "spec": self.spec})
         except ValidationError as error:

@@ -13,7 +13,7 @@ _REPLACE = "name another queue, or drain and delete this one"
 
 def check(policy: PoisonPolicy, wanted: Desired, observed: Observed, dropped: list[Binding]) -> None:
     """Raise NotReadyError for the first conflict. `dropped` are bindings that are about to go."""
-    _check_queues(policy, wanted, observed)
+    check_queues(policy, wanted, observed)
     _check_exchanges(policy, wanted, observed)
     _check_own_route(policy, observed)
     _check_copies(policy, wanted, observed, dropped)
@@ -25,7 +25,7 @@ def has_own_route(policy: PoisonPolicy, observed: Observed) -> bool:
     return queue is not None and queue.arguments.get("x-dead-letter-exchange") not in (None, names.exchange)
 
 
-def _check_queues(policy: PoisonPolicy, wanted: Desired, observed: Observed) -> None:
+def check_queues(policy: PoisonPolicy, wanted: Desired, observed: Observed) -> None:
     work = observed.queues.get(policy.queue)
     if work is None and policy.spec.queue.external:
         raise NotReadyError(

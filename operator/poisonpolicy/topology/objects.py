@@ -92,6 +92,8 @@ class Claim:
     bindings: frozenset[tuple[str, str]] = frozenset()
     # Which of the two queues we created rather than adopted.
     created: frozenset[str] = frozenset()
+    # The part of the spec that shaped the topology, as JSON. It is kept up while a later spec is refused.
+    shape: str = ""
 
     def __str__(self) -> str:
         return f"claim on queue {self.queue}"

@@ -5,18 +5,23 @@ it, a new binding comes before the old one goes, and the claim names a binding b
 No step removes a queue that may hold a message, except under `teardown`.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.api.status import NotReadyError
 from poisonpolicy.topology import conflicts
-from poisonpolicy.topology.desired import KEEPING, Desired, desired
+from poisonpolicy.topology.desired import KEEPING, Desired, DesiredQueue, desired
 from poisonpolicy.topology.effective import override
 from poisonpolicy.topology.names import Names, digest
 from poisonpolicy.topology.objects import (
     Binding,
+    BrokerObject,
     BrokerPolicy,
     Claim,
     HandBack,
@@ -27,6 +32,13 @@ from poisonpolicy.topology.objects import (
     Step,
 )
 from poisonpolicy.topology.observed import Observed
+from poisonpolicy.topology.tenancy import is_on_record
+
+# Not the app's path, which may hold a token.
+_SHAPE: dict[str, Any] = {
+    **dict.fromkeys(("queue", "max_retries", "dead_letter"), True),
+    "consumer": {"port", "backoff", "ordering"},
+}
 
 
 def plan(policy: PoisonPolicy, observed: Observed) -> list[Step]:
@@ -38,8 +50,8 @@ def plan(policy: PoisonPolicy, observed: Observed) -> list[Step]:
     conflicts.check(policy, wanted, observed, dropped)
 
     queues = [it.declaration for it in (wanted.dead_letters, *wanted.private_queues, wanted.work)]
-    missing = [queue for queue in queues if queue.name not in observed.queues]
-    created = {queue.name for queue in missing} | (earlier.created if earlier else set())
+    created = {it.name for it in queues if it.name not in observed.queues}
+    created |= earlier.created if earlier else set()
     claim = Claim(
         policy.queue,
         policy.dead_letter_queue,
@@ -47,6 +59,7 @@ def plan(policy: PoisonPolicy, observed: Observed) -> list[Step]:
         policy.metadata.name,
         bindings=frozenset((it.source, it.key) for it in wanted.work_bindings),
         created=frozenset(created & {policy.queue, policy.dead_letter_queue}),
+        shape=policy.spec.model_dump_json(include=_SHAPE, by_alias=True, exclude_none=True),
     )
     meanwhile = replace(claim, bindings=claim.bindings | {(it.source, it.key) for it in dropped})
     policies, present = _broker_policies(policy, wanted, observed), observed.policies_of[policy.queue]
@@ -54,23 +67,53 @@ def plan(policy: PoisonPolicy, observed: Observed) -> list[Step]:
     lapsed = _lapsed_claims(claim, observed)
     return [
         *([Put(meanwhile)] if meanwhile != recorded else []),
-        *(Put(it) for it in wanted.exchanges if it.name not in observed.exchanges),
-        # An existing work queue takes a new limit at once, so its dead letters need their route first.
-        *(Put(it) for it in missing if it.name == policy.dead_letter_queue),
-        *(Put(it) for it in wanted.private_bindings[:1] if it not in observed.bindings),
-        *(Put(it) for it in policies if it not in present),
-        *(Put(it) for it in missing if it.name != policy.dead_letter_queue),
-        *(
-            Put(it)
-            for it in (*wanted.private_bindings[1:], *wanted.work_bindings)
-            if it not in observed.bindings
-        ),
+        *map(Put, _missing(policy, wanted, policies, observed)),
         *(Remove(it) for it in sorted([*stray, *dropped], key=str)),
         *(Remove(it) for it in present if it.name not in {each.name for each in policies}),
         *(Remove(it) for other in lapsed for it in observed.policies_of[other.queue]),
         *(Remove(other) for other in lapsed),
         *([Put(claim)] if claim != meanwhile else []),
     ]
+
+
+def as_last_planned(policy: PoisonPolicy, observed: Observed) -> PoisonPolicy | None:
+    """The policy in the shape that its claim records, if it holds one."""
+    if not is_on_record(policy, observed):
+        return None
+    try:
+        spec = json.loads(observed.claims[policy.queue].shape) | {"broker": policy.spec.broker}
+        planned = PoisonPolicy.model_validate({"metadata": policy.metadata, "spec": spec})
+    except (ValueError, TypeError):
+        return None
+    same_queues = (planned.queue, planned.dead_letter_queue) == (policy.queue, policy.dead_letter_queue)
+    return planned if same_queues else None
+
+
+def restore(policy: PoisonPolicy, observed: Observed) -> list[Step]:
+    """Return the steps that put back what is missing, as far as conflicts allow. None removes anything."""
+    wanted = desired(policy)
+    policies: list[BrokerPolicy] = []
+    queues_are_safe = copies_are_safe = False
+    with suppress(NotReadyError):
+        conflicts.check_queues(policy, wanted, observed)
+        policies = _broker_policies(policy, wanted, observed)
+        queues_are_safe = True
+        conflicts.check(policy, wanted, observed, [])
+        copies_are_safe = True
+    fitting = {it.name for it in wanted.exchanges if observed.exchanges.get(it.name, it).type == it.type}
+
+    def is_safe(target: BrokerObject) -> bool:
+        match target:
+            case Queue(name):
+                # A sidecar holds on to a copy whose queue is missing. A queue that is unsafe would lose it.
+                return not policy.spec.queue.external if name == policy.queue else queues_are_safe
+            case Binding(to_exchange=True):
+                return copies_are_safe
+            case Binding(source, _, queue):
+                return source in fitting and (queue in observed.queues or is_safe(Queue(queue, "")))
+        return True
+
+    return [Put(it) for it in _missing(policy, wanted, policies, observed) if is_safe(it)]
 
 
 def ignored_policies(policy: PoisonPolicy, observed: Observed) -> list[BrokerPolicy]:
@@ -111,7 +154,9 @@ def teardown(policy: PoisonPolicy, observed: Observed) -> list[Step]:
     claim = observed.claims.get(policy.queue)
     if claim is None or (claim.namespace, claim.policy) != (policy.metadata.namespace, policy.metadata.name):
         return []
-    created = [name for name in (claim.queue, claim.dead_letter_queue) if name in claim.created]
+    # The claim may be an earlier policy's of this name, whose dead-letter queue has gone to another since.
+    ours = [policy.dead_letter_queue, *([] if policy.spec.queue.external else [policy.queue])]
+    created = [name for name in reversed(ours) if name in claim.created]
     exchange = observed.exchanges.get(Names(policy.queue).exchange)
     return [
         *(Remove(observed.queues[name]) for name in created if name in observed.queues),
@@ -119,6 +164,27 @@ def teardown(policy: PoisonPolicy, observed: Observed) -> list[Step]:
         *(Remove(it) for it in observed.policies_of[policy.queue]),
         *([Remove(exchange)] if exchange else []),
         Remove(claim),
+    ]
+
+
+def _missing(
+    policy: PoisonPolicy, wanted: Desired, policies: list[BrokerPolicy], observed: Observed
+) -> list[BrokerObject]:
+    def queues(*queues: DesiredQueue) -> list[Queue]:
+        return [it.declaration for it in queues if it.declaration.name not in observed.queues]
+
+    def bindings(*bindings: Binding) -> list[Binding]:
+        return [it for it in bindings if it not in observed.bindings]
+
+    dead_route, *other_routes = wanted.private_bindings
+    return [
+        *(it for it in wanted.exchanges if it.name not in observed.exchanges),
+        # An existing work queue takes a new limit at once, so its dead letters need their route first.
+        *queues(wanted.dead_letters),
+        *bindings(dead_route),
+        *(it for it in policies if it not in observed.policies_of[policy.queue]),
+        *queues(*wanted.private_queues, wanted.work),
+        *bindings(*other_routes, *wanted.work_bindings),
     ]
 
 

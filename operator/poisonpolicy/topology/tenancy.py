@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pydantic.alias_generators import to_snake
 
 from poisonpolicy.api.broker import MessageBroker
-from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.api.policy import DeadLetter, PoisonPolicy
 from poisonpolicy.api.status import NotReadyError, Reason
 from poisonpolicy.topology.names import Names, digest
 from poisonpolicy.topology.objects import Binding, Claim
@@ -52,6 +52,16 @@ def revoked_bindings(policy: PoisonPolicy, broker: MessageBroker, observed: Obse
     ]
 
 
+def within_grants(policy: PoisonPolicy, broker: MessageBroker) -> PoisonPolicy:
+    """The policy, less the exchanges that it may not use."""
+    queue, dead_letter = policy.spec.queue, policy.spec.dead_letter
+    bindings = [it for it in queue.bindings if not _refusal(policy, broker, "exchanges", [it.exchange])]
+    if dead_letter.exchange and _refusal(policy, broker, "deadLetterExchanges", [dead_letter.exchange]):
+        dead_letter = DeadLetter(queue=dead_letter.queue)
+    changes = {"queue": queue.model_copy(update={"bindings": bindings}), "dead_letter": dead_letter}
+    return policy.model_copy(update={"spec": policy.spec.model_copy(update=changes)})
+
+
 def _refusal(policy: PoisonPolicy, broker: MessageBroker, field: str, names: Iterable[str]) -> str | None:
     namespace = policy.metadata.namespace
     if namespace == broker.metadata.namespace:
@@ -81,11 +91,11 @@ def settle_claims(
     """
     holders: dict[str, tuple[str, str]] = {}
     losers = {}
-    for policy in sorted(oldest_first, key=lambda policy: not _is_on_record(policy, observed)):
+    for policy in sorted(oldest_first, key=lambda policy: not is_on_record(policy, observed)):
         key = (policy.metadata.namespace, policy.metadata.name)
         queues = (policy.queue, policy.dead_letter_queue)
         objections = [_held(name, *holders[name], policy) for name in queues if name in holders]
-        if not _is_on_record(policy, observed):
+        if not is_on_record(policy, observed):
             objections += _recorded_objections(policy, observed, vhost, is_live)
         if objections:
             losers[key] = EvictedError(Reason.QUEUE_CLAIMED, objections[0])
@@ -94,7 +104,7 @@ def settle_claims(
     return losers
 
 
-def _is_on_record(policy: PoisonPolicy, observed: Observed) -> bool:
+def is_on_record(policy: PoisonPolicy, observed: Observed) -> bool:
     claim = observed.claims.get(policy.queue)
     return (
         claim is not None and _is_own(claim, policy) and claim.dead_letter_queue == policy.dead_letter_queue

@@ -47,16 +47,25 @@ class Users:
                 "user for the sidecar in spec.consumer.credentialsSecret.",
             )
         names = Names(policy.queue)
-        user = User(self.name(policy.metadata.namespace, policy.metadata.name), (self.tag,), password)
+        name = self.name(policy.metadata.namespace, policy.metadata.name)
+        user = User(name, (self.tag, policy_tag(policy.metadata.uid)), password)
         readable = "|".join(map(re.escape, (names.queue, names.due, names.suspects, names.head)))
         permissions = Permissions(user.name, "^$", f"^{re.escape(names.exchange)}$", f"^({readable})$")
         found = observed.users.get(user.name)
+        if not found or set(found.tags) != set(user.tags):
+            # An earlier policy's user of this name has been removed since the look, with its permissions.
+            return [Put(user), Put(permissions)]
         steps: list[Step] = []
-        if new_password or not found or found.tags != user.tags or not _may_have(found, password):
+        if new_password or not _may_have(found, password):
             steps.append(Put(user))
         if observed.permissions.get(user.name) != permissions:
             steps.append(Put(permissions))
         return steps
+
+
+def policy_tag(uid: str) -> str:
+    """Tells a policy's user from that of a deleted policy of the same name."""
+    return f"poisonpolicy-for-{digest(uid)}"
 
 
 def _may_have(user: User, password: str) -> bool:

@@ -9,7 +9,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from poisonpolicy.api.pauses import CAUSE_PROPERTY, QUEUE_PROPERTY, PauseCause
+from poisonpolicy.api.pauses import CAUSE_PROPERTY, QUEUE_PROPERTY, RELEASE_PROPERTY, PauseCause
 from poisonpolicy.api.status import NotReadyError, Reason
 from poisonpolicy.brokers.rabbitmq.gauge import Gauge
 from poisonpolicy.brokers.rabbitmq.login import Login
@@ -36,17 +36,22 @@ _QUEUE_QUERY = (
     "disable_stats=true&enable_queue_totals=true"
     "&columns=name,type,arguments,durable,auto_delete,exclusive,state,messages,policy"
 )
-_CONNECTION_QUERY = f"columns=user,client_properties.{QUEUE_PROPERTY},client_properties.{CAUSE_PROPERTY}"
+_CONNECTION_QUERY = "columns=user," + ",".join(
+    f"client_properties.{name}" for name in (QUEUE_PROPERTY, CAUSE_PROPERTY, RELEASE_PROPERTY)
+)
 # The broker holds a batch in memory, bodies included. The rest of a long queue waits for the next pass.
 _HAND_BACK_BATCH = 100
 _HAND_BACK_BATCHES = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Pause:
+class Beacon:
+    """One connection of a sidecar. It shows either a pause or a release."""
+
     user: str
     queue: str
-    cause: PauseCause
+    pause: PauseCause | None
+    release: str | None
 
 
 class Admin:
@@ -54,6 +59,7 @@ class Admin:
         self.login = login
         self.gauge = Gauge(login)
         self.version: str | None = None
+        self._sees_connections = False
         self._vhost = login.spec.vhost
         self._api = Management(login)
         # Each change of a policy makes the broker match every queue anew, and two such runs can interleave.
@@ -73,8 +79,13 @@ class Admin:
         listed = await self._api.call("GET", "queues", self._vhost, query=_QUEUE_QUERY)
         return {it["name"]: _queue(it) for it in listed}
 
-    async def pauses(self) -> list[Pause]:
-        """The sidecars that say they are paused. Any client can say so, which is why its user matters."""
+    async def beacons(self) -> list[Beacon] | None:
+        """What sidecars say of themselves, or None if we cannot see others' connections.
+
+        Any client can say such things, which is why its user matters.
+        """
+        if not self._sees_connections:
+            return None
         try:
             listed = await self._api.call(
                 "GET", "vhosts", self._vhost, "connections", query=_CONNECTION_QUERY
@@ -83,15 +94,15 @@ class Admin:
             # A broker that collects no statistics has no such list.
             if error.reason is Reason.BROKER_UNREACHABLE:
                 raise
-            return []
-        pauses = []
+            return None
+        beacons = []
         for connection in listed:
             with suppress(KeyError, TypeError, ValueError):
                 said = connection["client_properties"]
-                pauses.append(
-                    Pause(connection["user"], str(said[QUEUE_PROPERTY]), PauseCause(said[CAUSE_PROPERTY]))
-                )
-        return pauses
+                queue, release = str(said[QUEUE_PROPERTY]), said.get(RELEASE_PROPERTY)
+                pause = PauseCause(said[CAUSE_PROPERTY]) if said.get(CAUSE_PROPERTY) else None
+                beacons.append(Beacon(connection["user"], queue, pause, str(release) if release else None))
+        return beacons
 
     async def apply(self, steps: Iterable[Step]) -> None:
         """Take the steps in order, and stop at the first that fails."""
@@ -161,6 +172,7 @@ class Admin:
             "GET", "overview", query="disable_stats=true&columns=rabbitmq_version"
         )
         self.version = str(overview["rabbitmq_version"])[:64]
+        self._sees_connections = "administrator" in tags or "monitoring" in tags
         return "administrator" in tags
 
     async def _get(self, *path: str) -> Any:
@@ -229,6 +241,7 @@ class Admin:
                     "policy": target.policy,
                     "bindings": sorted(target.bindings),
                     "created": sorted(target.created),
+                    "shape": target.shape,
                 }
                 return {"value": value}
 
@@ -244,6 +257,7 @@ class Admin:
                     value["policy"],
                     frozenset((exchange, key) for exchange, key in value["bindings"]),
                     frozenset(value["created"]),
+                    value.get("shape", ""),
                 )
         return None
 
