@@ -205,6 +205,22 @@ def test_16_mib_bodies_survive_and_memory_is_bounded_by_bytes(rig):
     assert rig.finish() == {}
 
 
+def test_large_messages_and_a_slow_app_do_not_cost_the_connection_or_block_a_drain(rig):
+    # The broker gives up on a connection that it cannot write to for 30 seconds.
+    rig.policy(timeout="2m")
+    for body in [*numbered("slow=36", 2), *numbered("slow=3", 10)]:
+        rig.publish([body.encode().ljust(16 * MIB)])
+    replica = rig.replica().start()
+
+    eventually(lambda: len(replica.handled()) >= 4, timeout=120)
+    assert replica.peak_memory_mib() < 160
+    left = rig.finish()
+
+    assert replica.events("broker-unavailable") == []
+    assert len(replica.calls()) == len(replica.handled()) == 12 - sum(left.values())
+    assert left.keys() <= {"orders", "orders.poison.due"}
+
+
 def test_a_message_too_large_to_copy_is_left_to_the_broker_to_dead_letter(tmp_path, rabbitmq_version):
     with (
         RabbitMQ(tmp_path / "rabbitmq", version=rabbitmq_version) as rabbitmq,

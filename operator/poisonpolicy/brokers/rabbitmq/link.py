@@ -75,6 +75,7 @@ class Link(asyncio.Protocol):
         self._acked: list[int] = []
         self._held_bytes = 0
         self._reading = True
+        self._unread_since = 0.0
         self._why_closed = "the link is not open"
         self.is_open = False
         self.closed = asyncio.Event()
@@ -138,6 +139,20 @@ class Link(asyncio.Protocol):
     async def cancel(self, tag: str) -> None:
         await self._ask(lambda reply: self._channel.basic_cancel(tag, reply))
 
+    def overdraw(self) -> None:
+        """Raise the budget to what is held, so that one message at a time is read beyond it."""
+        self.byte_budget = max(self.byte_budget, self._held_bytes)
+        self._read()
+
+    @property
+    def budget_used(self) -> float:
+        return self._held_bytes / self.byte_budget
+
+    @property
+    def seconds_unread(self) -> float:
+        """The broker drops a connection that it cannot write to for 30 seconds."""
+        return 0 if self._reading else self._loop.time() - self._unread_since
+
     async def get(self, queue: str) -> Delivery | None:
         self._flush_acks()
         request = pika.frame.Method(frames.CHANNEL, pika.spec.Basic.Get(queue=queue)).marshal()
@@ -193,6 +208,7 @@ class Link(asyncio.Protocol):
         self._held_bytes += size
         if self._held_bytes > self.byte_budget and self._reading and self.is_open:
             self._reading = False
+            self._unread_since = self._loop.time()
             self._transport.pause_reading()
             self._excuse_silence()
 

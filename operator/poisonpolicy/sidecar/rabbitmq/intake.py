@@ -12,11 +12,10 @@ from poisonpolicy.sidecar.client import UNTRIED
 from poisonpolicy.sidecar.log import now_ms
 from poisonpolicy.sidecar.rabbitmq.context import Context
 from poisonpolicy.sidecar.rabbitmq.filing import Filer
+from poisonpolicy.sidecar.rabbitmq.subscription import Feed, Subscription
 from poisonpolicy.verdict.events import Event, Report
 
 _REDELIVERED = Report(Event.REDELIVERED)
-# A quorum queue flags as redelivered whatever is on its way to a consumer that cancels.
-_IN_TRANSIT_SECONDS = 0.15
 
 
 @dataclass(slots=True)
@@ -24,7 +23,6 @@ class _Source:
     queue: str
     ours: bool
     prefetch: int
-    consumer: str | None = None
     waiting: deque[Letter] = field(default_factory=deque)
     redelivered_in_a_row: int = 0
 
@@ -32,7 +30,6 @@ class _Source:
 class Intake:
     def __init__(self, context: Context, link: Link, filer: Filer) -> None:
         self._context = context
-        self._link = link
         self._filer = filer
         self._judge = context.judge
         self._gate = context.pod.gate
@@ -43,7 +40,9 @@ class Intake:
         window = max(context.concurrency, 0 if rules.max_retries else rules.breaker_failures)
         self._due = _Source(context.names.due, True, context.concurrency)
         self._work = _Source(context.names.queue, False, window)
-        self._sources = [self._due] if context.ordered else [self._due, self._work]
+        sources = [self._due] if context.ordered else [self._due, self._work]
+        feeds = [Feed(each.queue, each.prefetch, partial(self._take, each)) for each in sources]
+        self.subscription = Subscription(link, feeds)
         self._next, self._after = self._due.waiting, self._work.waiting
         self._to_pass_over = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -54,31 +53,13 @@ class Intake:
         self._health.on_up.add(self.pump)
 
     @property
-    def subscribed(self) -> bool:
-        return self._due.consumer is not None
-
-    @property
     def waiting(self) -> list[Letter]:
         return [*self._due.waiting, *self._work.waiting]
-
-    async def subscribe(self) -> None:
-        for source in self._sources:
-            source.consumer = await self._link.consume(
-                source.queue, source.prefetch, partial(self._take, source)
-            )
-
-    async def unsubscribe(self) -> None:
-        if self.subscribed:
-            await asyncio.sleep(_IN_TRANSIT_SECONDS)
-        for source in self._sources:
-            if source.consumer:
-                await self._link.cancel(source.consumer)
-                source.consumer = None
 
     def hand_back(self, letters: list[Letter]) -> None:
         """As copies in the due queue: a nack or a closed channel would make suspects of them."""
         going = set(letters)
-        for source in self._sources:
+        for source in (self._due, self._work):
             staying = [letter for letter in source.waiting if letter not in going]
             gone = [letter for letter in source.waiting if letter in going]
             source.waiting.clear()
@@ -130,6 +111,9 @@ class Intake:
             source.redelivered_in_a_row += 1
             self._filer.hear(letter, _REDELIVERED)
             return
+        if self.subscription.overdrawn:
+            self._filer.hear(letter, UNTRIED)
+            return
         source.waiting.append(letter)
         if self._to_pass_over and source is self._work:
             self._pass_over()
@@ -145,8 +129,7 @@ class Intake:
             self._context.tally.handled += 1
             letter.delivery.ack()
         elif report.event is Event.UNTRIED:
-            due = letter.delivery.consumer.decode() == self._due.consumer
-            (self._due if due or self._context.ordered else self._work).waiting.appendleft(letter)
+            (self._due if letter.marks else self._work).waiting.appendleft(letter)
         else:
             self._filer.hear(letter, report)
         self.pump()

@@ -65,18 +65,20 @@ class Session:
 
     async def _consume(self) -> None:
         intake, health = self._intake, self._context.client.health
+        subscription = intake.subscription
         was_quiet_at = None
         while not self._context.halted.is_set():
-            if health.is_up and not intake.subscribed:
-                await intake.subscribe()
+            await subscription.fit_to_budget()
+            if health.is_up and not subscription.is_active:
+                await subscription.start()
             elif health.seconds_down > HAND_OVER_SECONDS:
-                await intake.unsubscribe()
+                await subscription.cancel()
                 intake.hand_back(intake.waiting)
             quiet_at = intake.received if self._is_quiet() else None
             if quiet_at is not None and quiet_at == was_quiet_at:
                 self._filer.carry_out(self._context.judge.rest())
             was_quiet_at = quiet_at
-            if intake.subscribed:
+            if health.is_up:
                 await is_set_within(self._context.halted, _TICK_SECONDS)
             else:
                 await first(health.until_up(), is_set_within(self._context.halted, _TICK_SECONDS))
@@ -88,6 +90,7 @@ class Session:
         return (
             context.judge.deferred_since is not None
             and context.client.health.is_up
+            and intake.subscription.is_active
             and self._suspects.idle
             and not (intake.in_flight or intake.waiting or context.filings)
         )
@@ -113,7 +116,7 @@ class Session:
         context, intake = self._context, self._intake
         intake.stop()
         await _until(lambda: not intake.in_flight, _QUICK_REPLY_SECONDS)
-        await intake.unsubscribe()
+        await intake.subscription.cancel()
         intake.hand_back(intake.waiting)
         await _until(
             lambda: not (intake.in_flight or self._suspects.undecided or self._in_order),
