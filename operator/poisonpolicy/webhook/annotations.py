@@ -23,7 +23,8 @@ _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9]
 # No CPU limit: throttling the sidecar would only look like a slow app.
 _DEFAULT_REQUESTS = {"cpu": "25m", "memory": "48Mi"}
 _DEFAULT_LIMITS = {"memory": "256Mi"}
-_LEAST_MEMORY_LIMIT = "48Mi"
+# With less CPU, the preStop hook comes so late that an app's shutdown can be taken for a crash.
+_LEAST_LIMITS = {"cpu": "100m", "memory": "48Mi"}
 _QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})(m|k|[MGT]|[KMGT]i|)")
 _UNITS = {"m": Decimal("0.001"), "": Decimal(1)} | {
     unit: Decimal(base) ** power
@@ -81,20 +82,18 @@ def _port(annotations: Mapping[str, str]) -> int | None:
 
 
 def _resources(annotations: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    asked_requests, asked_limits = _quantities(annotations, "request"), _quantities(annotations, "limit")
-    requests, limits = _DEFAULT_REQUESTS | asked_requests, _DEFAULT_LIMITS | asked_limits
-    if _amount(limits["memory"]) < _amount(_LEAST_MEMORY_LIMIT):
-        raise RefusedPodError(
-            f"{_SIDECAR}memory-limit: the sidecar cannot run in {limits['memory']}. "
-            f"Give it at least {_LEAST_MEMORY_LIMIT}"
-        )
+    asked_limits = _quantities(annotations, "limit")
+    requests, limits = _DEFAULT_REQUESTS | _quantities(annotations, "request"), _DEFAULT_LIMITS | asked_limits
     for resource in limits:
+        if _amount(limits[resource]) < _amount(_LEAST_LIMITS[resource]):
+            raise RefusedPodError(
+                f"{_SIDECAR}{resource}-limit: the sidecar cannot run in {limits[resource]}. "
+                f"Give it at least {_LEAST_LIMITS[resource]}"
+            )
         if _amount(requests[resource]) <= _amount(limits[resource]):
             continue
         # A default gives way to what was asked for.
-        if resource not in asked_requests:
-            requests[resource] = limits[resource]
-        elif resource not in asked_limits:
+        if resource not in asked_limits:
             limits[resource] = requests[resource]
         else:
             raise RefusedPodError(
