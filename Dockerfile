@@ -1,5 +1,6 @@
 # One image for the operator and the sidecar. The base needs Python 3.11 or later, with venv.
-ARG BASE_IMAGE=python:3.13-slim
+# From 3.13 on, Python refuses authorities that lack some X.509 extensions, as many clusters' and brokers' do.
+ARG BASE_IMAGE=python:3.12-slim
 
 FROM ${BASE_IMAGE} AS build
 WORKDIR /source
