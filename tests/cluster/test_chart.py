@@ -1,8 +1,7 @@
 """The Helm chart, with the real helm."""
 
 import json
-import subprocess
-from pathlib import Path
+from functools import partial
 
 import pytest
 import yaml
@@ -11,29 +10,18 @@ from manifests import generate_chart
 from poisonpolicy.api.crd import definitions
 from poisonpolicy.sandbox.control_plane import ControlPlane
 from poisonpolicy.sandbox.operator import NAMESPACE, SERVICE_ACCOUNT, Operator, install_manifests
+from tests.support.helm import CHART, helm
 from tests.support.management import Vhost
 from tests.support.pods import admits, pod, sidecar_of
 from tests.support.policies import SIDECAR, Team, policy
-from tests.support.programs import program
 from tests.support.waiting import eventually
 
-CHART = Path(__file__).parents[2] / "manifests/chart"
 IMAGE = "--set=image=localhost/poisonpolicy:0.1.0"
 
 
-@pytest.fixture
-def helm(tmp_path):
-    """With no way to any cluster but the one that it is given."""
-
-    def run(*arguments):
-        done = subprocess.run(
-            [program("helm"), *arguments], env={"HOME": tmp_path}, capture_output=True, text=True, timeout=180
-        )
-        if done.returncode != 0:
-            raise RuntimeError(done.stdout + done.stderr)
-        return done.stdout
-
-    return run
+@pytest.fixture(name="helm")
+def helm_with_a_home(tmp_path):
+    return partial(helm, tmp_path)
 
 
 def by_name(manifests):

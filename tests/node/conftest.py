@@ -4,10 +4,11 @@ import pytest
 
 from poisonpolicy.sandbox.operator import NAMESPACE
 from poisonpolicy.sandbox.rabbitmq import RabbitMQ
-from tests.node.images import ROOT
+from tests.node.images import IMAGE, ROOT
 from tests.node.isolation import NODE_ADDRESS
 from tests.node.node import IMAGES_VARIABLE, Node
 from tests.node.workload import Workload
+from tests.support.helm import CHART, helm
 from tests.support.management import Vhost
 from tests.support.pods import admits, pod
 from tests.support.waiting import eventually
@@ -37,11 +38,11 @@ def node(tmp_path_factory, broker):
 @pytest.fixture(scope="session")
 def system(node):
     """kubectl in the operator's namespace, once the operator is installed as a user would install it."""
-    node.kubectl("apply", "--kustomize", ROOT / "manifests/base")
-    kubectl = node.kubectl.in_namespace(NAMESPACE)
-    kubectl("rollout", "status", "deployment/poisonpolicy-operator", "--timeout=150s")
+    node.kubectl("apply", "--filename", ROOT / "manifests/base/namespace.yaml")
+    cluster = (f"--kubeconfig={node.kubectl.kubeconfig}", f"--namespace={NAMESPACE}")
+    helm(node.directory, "install", "poisonpolicy", CHART, *cluster, f"--set=image={IMAGE}", "--wait")
     eventually(lambda: admits(node.kubectl, pod()), timeout=60)
-    return kubectl
+    return node.kubectl.in_namespace(NAMESPACE)
 
 
 @pytest.fixture(scope="session")

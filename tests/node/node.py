@@ -11,7 +11,7 @@ from poisonpolicy.sandbox.rabbitmq import ensure_rabbitmq
 from poisonpolicy.sandbox.tools import ensure_installed
 from tests.node.images import PAUSE_IMAGE
 from tests.node.isolation import NODE_ADDRESS, NODE_NAME
-from tests.support.programs import RABBITMQ_VERSION
+from tests.support.programs import RABBITMQ_VERSION, program
 
 # Lists the image archives. It is set only inside the node's namespaces.
 IMAGES_VARIABLE = "POISONPOLICY_NODE_IMAGES"
@@ -23,6 +23,7 @@ _CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 def fetch_programs():
     ensure_kubernetes()
     ensure_rabbitmq(RABBITMQ_VERSION)
+    program("helm")
     _coredns()
 
 
@@ -158,9 +159,9 @@ class Node(Service):
         path.write_text(text)
         return path
 
-    def _run(self, program, *arguments):
-        name = Path(program).name
+    def _run(self, path, *arguments):
+        name = Path(path).name
         environment = {"PATH": os.environ["PATH"], "HOME": str(self.directory)}
-        process = Process(name, [program, *arguments], log=self.directory / f"{name}.log", env=environment)
+        process = Process(name, [path, *arguments], log=self.directory / f"{name}.log", env=environment)
         self._processes.append(process)
         return process

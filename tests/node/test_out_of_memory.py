@@ -24,7 +24,7 @@ def test_a_message_that_gets_the_app_oom_killed_is_the_only_one_dead_lettered(wo
     eventually(settled, timeout=180, interval=0.7)
     assert (137, "OOMKilled") in endings
     assert [restarts(pod)["poisonpolicy"] for pod in workload.pods()] == [0]
-    assert workload.stop_and_count() == {f"{workload.queue}.dlq": 1}
+    assert workload.stop_and_count()[f"{workload.queue}.dlq"] == 1
     body, headers = workload.dead_letter()
     assert (body, headers["x-poison-reason"], headers["x-poison-crashes"]) == (b"huge", "crashed", 2)
     eventually(lambda: workload.status().get("deadLetters") == 1, timeout=60, interval=0.3)

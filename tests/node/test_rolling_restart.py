@@ -44,7 +44,8 @@ def test_a_rolling_restart_under_load_dead_letters_nothing_and_loses_nothing(wor
 
     workload.wait_until_handled(*sent)
     eventually(lambda: workload.counts() == {}, timeout=60, interval=0.3)
-    assert workload.stop_and_count() == {}
+    # A suspect may be left: one that the app had handled when its reply was cut, and that was running again.
+    assert workload.stop_and_count().keys() <= {f"{workload.queue}.poison.suspects"}
     record_property(
         "Seconds from the app's SIGTERM to a drained sidecar", [round(each, 2) for each in drains]
     )

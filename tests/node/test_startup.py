@@ -4,7 +4,7 @@ from tests.node.workload import restarts
 from tests.support.waiting import eventually
 
 
-def test_a_pod_becomes_ready_with_no_broker_to_reach_and_no_app_listening(workload):
+def test_a_sidecar_starts_and_drains_with_no_broker_to_reach_and_no_app_listening(workload):
     kubectl = workload.kubectl
     workload.apply_policy()
     # The same settings, but for a port in the pod on which nothing listens.
@@ -15,6 +15,14 @@ def test_a_pod_becomes_ready_with_no_broker_to_reach_and_no_app_listening(worklo
 
     workload.start_idle_pod(policy="cut-off")
     kubectl("wait", "--for=condition=Ready", f"pod/{workload.name}", "--timeout=120s")
-    eventually(lambda: "broker-unavailable" in kubectl("logs", workload.name, "--container=poisonpolicy"))
+
+    def logged(event):
+        return event in kubectl("logs", workload.name, "--container=poisonpolicy")
+
+    eventually(lambda: logged("broker-unavailable"), interval=0.3)
     assert [restarts(pod) for pod in workload.pods()] == [{"poisonpolicy": 0, "app": 0}]
+
+    # This app ignores SIGTERM, and the sidecar gets none while the app runs. Only the hook can tell it.
+    kubectl("delete", "pod", workload.name, "--grace-period=600", "--wait=false")
+    eventually(lambda: logged("drained"), timeout=60, interval=0.3)
     kubectl("delete", "pod", workload.name, "--now", "--wait=false")
