@@ -5,11 +5,12 @@ BIN := $(VENV)/bin
 JOBS ?= 2
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 
-.PHONY: help demo test e2e lint bench chaos manifests pins
+.PHONY: help demo test alerts e2e lint bench chaos manifests pins
 
 help:
 	@echo 'make demo       the whole story, on a real Kubernetes API and a real RabbitMQ'
 	@echo 'make test       the tests; TESTS=tests/unit runs some of them'
+	@echo 'make alerts     the alert rules, checked and tested (needs promtool)'
 	@echo 'make e2e        the image and the install, on a real Kubernetes node (as root)'
 	@echo 'make lint       ruff, mypy and the import contracts'
 	@echo 'make bench      the benchmarks'
@@ -23,6 +24,9 @@ demo: $(VENV)/.sandbox
 test: $(VENV)/.dev
 	$(BIN)/python -m tests.support.programs
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=loadfile $(TESTS)
+
+alerts: $(VENV)/.dev
+	$(BIN)/python -m pytest tests/alerts
 
 e2e: $(VENV)/.dev
 	$(BIN)/python -m tests.node $(TESTS)

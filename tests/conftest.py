@@ -4,6 +4,9 @@ from hypothesis import HealthCheck, settings
 from poisonpolicy.sandbox.rabbitmq import RabbitMQ
 from tests.support.programs import RABBITMQ_VERSION
 
+# They need the machine's own promtool: see `make alerts`.
+collect_ignore = ["alerts"]
+
 # The same examples on every run, and no deadline: a loaded machine must not fail a test.
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

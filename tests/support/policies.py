@@ -49,17 +49,6 @@ def check_invariants(resource):
         assert found["Consuming"]["status"] != "True" or status["consumers"] > 0
 
 
-def kstatus(resource):
-    """The verdict of Flux's health check."""
-    found = conditions(resource)
-    if (
-        resource["status"]["observedGeneration"] != resource["metadata"]["generation"]
-        or "Reconciling" in found
-    ):
-        return "InProgress"
-    return "Failed" if "Stalled" in found else "Current"
-
-
 class Team:
     """A namespace, and a virtual host that only this test uses."""
 

@@ -9,7 +9,13 @@ from poisonpolicy.sandbox.rabbitmq import DEFAULT_VERSION, ensure_rabbitmq
 from poisonpolicy.sandbox.tools import ensure_installed
 
 RABBITMQ_VERSION = os.environ.get("POISONPOLICY_TEST_RABBITMQ", DEFAULT_VERSION)
-_PACKAGES = {"helm": "kubernetes-helm=4", "nginx": "nginx", "node": "nodejs=22"}
+_PACKAGES = {
+    "helm": "kubernetes-helm=4",
+    "lua": "lua=5.1",
+    "prometheus": "prometheus=2",
+    "nginx": "nginx",
+    "node": "nodejs=22",
+}
 
 
 def program(name):

@@ -1,7 +1,8 @@
-"""A loopback TCP proxy that can cut or stall the connections through it."""
+"""A loopback TCP proxy that can cut, stall, refuse or record the connections through it."""
 
 import asyncio
 import contextlib
+import re
 import threading
 
 CHUNK_BYTES = 256 * 1024
@@ -10,7 +11,9 @@ CHUNK_BYTES = 256 * 1024
 class Proxy:
     """Forwards `port` to `target_port`, which may be changed for new connections."""
 
-    def __init__(self, target_port):
+    def __init__(self, target_port, *, recording=False):
+        self._sent = bytearray() if recording else None
+        self._refusing = False
         self.target_port = target_port
         self.port = None
         self._loop = asyncio.new_event_loop()
@@ -34,6 +37,16 @@ class Proxy:
         """Drop every open connection and the bytes in transit. New connections are accepted."""
         self._run(self._cut())
 
+    def refuse(self, refusing=True):
+        """Cut every connection, and close new ones at once."""
+        self._refusing = refusing
+        if refusing:
+            self.cut()
+
+    def requests(self):
+        """The method and path of each HTTP request so far, stalled ones too. It needs `recording`."""
+        return re.findall(r"(GET|PUT|POST|DELETE) (/\S*) HTTP/1.1", bytes(self._sent).decode("latin-1"))
+
     def stall(self):
         """Pass nothing on, not even a close, on open and new connections alike."""
         self._run(self._set_flowing(False))
@@ -52,6 +65,7 @@ class Proxy:
 
     async def _close(self):
         self._server.close()
+        self._refusing = True
         await self._cut()
         self._flowing.set()
         await asyncio.gather(*self._relays, return_exceptions=True)
@@ -72,9 +86,15 @@ class Proxy:
         relay.add_done_callback(self._relays.discard)
         with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
             stack.enter_context(self._tracked(to_client))
+            if self._refusing:
+                return
             from_target, to_target = await asyncio.open_connection("127.0.0.1", self.target_port)
             stack.enter_context(self._tracked(to_target))
-            await asyncio.gather(self._pump(from_client, to_target), self._pump(from_target, to_client))
+            if self._refusing:
+                return
+            await asyncio.gather(
+                self._pump(from_client, to_target, self._sent), self._pump(from_target, to_client)
+            )
 
     @contextlib.contextmanager
     def _tracked(self, writer):
@@ -85,9 +105,11 @@ class Proxy:
             self._writers.discard(writer)
             writer.close()
 
-    async def _pump(self, reader, writer):
+    async def _pump(self, reader, writer, record=None):
         with contextlib.suppress(OSError):
             while chunk := await reader.read(CHUNK_BYTES):
+                if record is not None:
+                    record += chunk
                 await self._flowing.wait()
                 if writer.is_closing():
                     break

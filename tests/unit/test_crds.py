@@ -29,5 +29,5 @@ def test_every_field_is_described():
 
 
 def test_every_reason_is_explained():
-    page = (ROOT / "docs/status.md").read_text()
+    page = (ROOT / "docs/troubleshooting.md").read_text()
     assert [reason for reason in (*Reason, *PauseCause) if f"| `{reason}` |" not in page] == []

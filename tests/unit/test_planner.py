@@ -20,7 +20,7 @@ from poisonpolicy.topology.objects import (
     RemoveIfIdle,
 )
 from poisonpolicy.topology.observed import Observed
-from poisonpolicy.topology.planner import plan, retire
+from poisonpolicy.topology.planner import as_last_planned, plan, restore, retire, teardown
 from poisonpolicy.topology.routing import topic_matches
 from tests.support.topology import policy_of
 
@@ -150,3 +150,39 @@ def test_a_pattern_that_cannot_be_read_is_not_guessed_at(pattern):
 def test_topic_patterns_match_word_by_word(pattern, words):
     expression = "".join({"*": ".", "#": ".*"}.get(part, part) for part in pattern)
     assert topic_matches(".".join(pattern), ".".join(words)) == bool(re.fullmatch(expression, "".join(words)))
+
+
+@given(policies, policies, foreign_policies, st.data())
+def test_whatever_goes_missing_under_a_refused_spec_is_restored_as_it_was(good, refused, foreign, data):
+    before = Observed(policies=foreign)
+    before = after(before, plan(good, before))
+    gone = data.draw(st.sets(st.sampled_from(sorted([*before.queues, *before.exchanges]))))
+    damaged = replace(
+        before,
+        queues={name: it for name, it in before.queues.items() if name not in gone},
+        exchanges={name: it for name, it in before.exchanges.items() if name not in gone},
+        bindings=frozenset(it for it in before.bindings if not {it.source, it.destination} & gone),
+        policies=foreign,
+    )
+    assert after(damaged, restore(as_last_planned(refused, damaged), damaged)) == before
+
+
+def test_a_dead_letter_queue_is_not_restored_under_an_operator_policy_that_would_empty_it():
+    policy = policy_of("orders", {"queue": {"bindings": [{"exchange": "shop", "routingKey": "#"}]}})
+    observed = Observed(operator_policies=[BrokerPolicy("cap", "dlq", {"message-ttl": 1}, 0)])
+    restored = after(observed, restore(policy, observed))
+    assert restored.queues.keys() == {"orders"}
+    assert Binding("shop", "#", "orders") in restored.bindings
+
+
+@pytest.mark.parametrize(
+    ("spec", "kept"),
+    [
+        ({}, set()),
+        ({"queue": {"external": True}}, {"orders"}),
+        ({"deadLetter": {"queue": "b"}}, {"orders.dlq"}),
+    ],
+)
+def test_teardown_spares_a_queue_that_has_been_given_up_since_it_was_created(spec, kept):
+    observed = after(Observed(), plan(policy_of("orders", {}), Observed()))
+    assert after(observed, teardown(policy_of("orders", spec), observed)).queues.keys() == kept

@@ -10,7 +10,8 @@ from poisonpolicy.api.status import Reason
 from poisonpolicy.controllers.conditions import Counts, policy_status
 from poisonpolicy.controllers.outcome import Outcome, Problem
 from poisonpolicy.controllers.pacing import Pace
-from tests.support.policies import check_invariants, kstatus
+from tests.support.health import kstatus
+from tests.support.policies import check_invariants
 
 count = st.none() | st.integers(0, 3)
 counts = st.builds(Counts, count, count, count, count, count, st.none() | st.sampled_from(PauseCause))

@@ -20,8 +20,10 @@ from poisonpolicy.kube.resources import Resources
 from poisonpolicy.kube.store import Key
 
 # Both grow with the number of policies, so that counting takes a bounded share of the time.
-_DEAD_LETTER_SECONDS, _DEAD_LETTER_SECONDS_EACH = 1.0, 0.015
+_DEAD_LETTER_SECONDS, _DEAD_LETTER_SECONDS_EACH = 1.0, 0.03
 _LISTING_SECONDS, _LISTING_SECONDS_EACH = 3.0, 0.05
+# The time between two counts of dead letters stays at this for as long as half that share allows.
+_PROMPT_DEAD_LETTER_SECONDS = 3.0
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +60,8 @@ class StatusController:
             news.clear()
             outcomes = dict(self._topology.outcomes)
             self._tallies = {it.uid: self._tallies.get(it.uid) or _Tally() for it in outcomes.values()}
-            interval = max(_DEAD_LETTER_SECONDS, _DEAD_LETTER_SECONDS_EACH * len(outcomes))
+            share = _DEAD_LETTER_SECONDS_EACH * len(outcomes)
+            interval = max(_DEAD_LETTER_SECONDS, min(share, _PROMPT_DEAD_LETTER_SECONDS), share / 2)
             await self._count(list(outcomes.values()), interval)
             await self._publish_broker()
             for key, outcome in outcomes.items():

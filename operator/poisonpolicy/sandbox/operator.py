@@ -101,13 +101,14 @@ class Operator:
         token = kubectl.in_namespace(namespace)("create", "token", SERVICE_ACCOUNT, "--duration=8760h")
         self._control_plane.write_kubeconfig("operator", token.strip())
 
-    def start(self) -> None:
+    def start(self, *, wait: bool = True) -> None:
         """Start it, unless it runs, and wait until it is ready."""
         if self._process is None or not self._process.running:
             self.kill()
             environment = local_environment() | {"KUBECONFIG": str(self.kubeconfig), "POD_ID": "sandbox"}
             self._process = Process("The operator", self.command, log=self.log, env=environment)
-        self._process.wait_until(lambda: answers(self.health_port, "/readyz"))
+        if wait:
+            self._process.wait_until(lambda: answers(self.health_port, "/readyz"))
 
     def stop(self) -> int:
         """Send SIGTERM, and return the exit code."""

@@ -1,7 +1,8 @@
 """The exchanges, queues and bindings that a policy stands for, whatever the broker holds now."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from poisonpolicy.api.durations import parse_duration
@@ -44,7 +45,7 @@ def desired(policy: PoisonPolicy) -> Desired:
     bindings = [Binding(names.exchange, names.dead_key, policy.dead_letter_queue)]
 
     if spec.consumer:
-        queues = _sidecar_queues(names, spec.consumer.backoff, strict=spec.strict)
+        queues = [*_sidecar_queues(names, tuple(spec.consumer.backoff), strict=spec.strict)]
         bindings.append(Binding(names.exchange, names.backstop_key, policy.dead_letter_queue))
         bindings += [Binding(names.exchange, it.declaration.name, it.declaration.name) for it in queues]
     else:
@@ -87,7 +88,9 @@ def _work_queue(policy: PoisonPolicy) -> DesiredQueue:
     return DesiredQueue(bare, settings | {"delivery-limit": spec.max_retries})
 
 
-def _sidecar_queues(names: Names, backoff: list[str], *, strict: bool) -> list[DesiredQueue]:
+# Each drift check asks several times for each policy.
+@lru_cache(maxsize=256)
+def _sidecar_queues(names: Names, backoff: tuple[str, ...], *, strict: bool) -> Sequence[DesiredQueue]:
     delays = sorted({parse_duration(delay) for delay in backoff} - {0})
     return [
         *(_quorum(name, _sure_route(names, names.backstop_key)) for name in (names.due, names.suspects)),

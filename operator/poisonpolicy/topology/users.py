@@ -50,6 +50,8 @@ class Users:
         name = self.name(policy.metadata.namespace, policy.metadata.name)
         user = User(name, (self.tag, policy_tag(policy.metadata.uid)), password)
         readable = "|".join(map(re.escape, (names.queue, names.due, names.suspects, names.head)))
+        # The sidecar only counts the wait queues, but from RabbitMQ 4.3 that takes a permission too.
+        readable += f"|{re.escape(names.wait_prefix)}[0-9hms]+"
         permissions = Permissions(user.name, "^$", f"^{re.escape(names.exchange)}$", f"^({readable})$")
         found = observed.users.get(user.name)
         if not found or set(found.tags) != set(user.tags):

@@ -1,7 +1,8 @@
 import pytest
 
+from tests.support.local_app import LocalApp
 from tests.support.policies import Team
-from tests.support.relay import Relay
+from tests.support.proxy import Proxy
 
 
 @pytest.fixture
@@ -29,11 +30,19 @@ def guest(sandbox, bare_team):
 
 
 @pytest.fixture
-def relays(sandbox):
+def proxies(sandbox):
     """In front of the broker's AMQP and management ports, and the MessageBroker's fields that use them."""
-    with Relay(sandbox.rabbitmq.amqp_port) as amqp, Relay(sandbox.rabbitmq.management_port) as management:
+    with (
+        Proxy(sandbox.rabbitmq.amqp_port) as amqp,
+        Proxy(sandbox.rabbitmq.management_port, recording=True) as management,
+    ):
         fields = {
             "addresses": [f"127.0.0.1:{amqp.port}"],
             "managementUrl": f"http://127.0.0.1:{management.port}",
         }
         yield amqp, management, fields
+
+
+@pytest.fixture
+def app(kubectl, tmp_path):
+    return LocalApp(kubectl, tmp_path / "pod")

@@ -4,8 +4,9 @@ import re
 from datetime import datetime
 from itertools import pairwise
 
-from poisonpolicy.api.pauses import CAUSE_PROPERTY, QUEUE_PROPERTY
-from tests.support.policies import COUNTS, SIDECAR, conditions, kstatus, message, policy, secret
+from poisonpolicy.api.pauses import CAUSE_PROPERTY, QUEUE_PROPERTY, RELEASE, RELEASE_PROPERTY
+from tests.support.health import kstatus
+from tests.support.policies import COUNTS, SIDECAR, conditions, message, policy, secret
 from tests.support.waiting import eventually
 
 
@@ -17,6 +18,11 @@ def test_kubectl_shows_the_counts_under_every_name(team):
     with team.vhost.channel() as channel:
         channel.basic_qos(prefetch_count=2)
         channel.basic_consume("orders", lambda *_: None)
+        read = {"retrying": 3, "suspects": 4, "backlog": 7, "consumers": 1}
+        labels = f'{{namespace="{team.namespace}",policy="orders"}}'
+        eventually(lambda: all(f"{it}{labels} {read[it]}.0" in team.metrics() for it in read), 60, 0.5)
+        # An edit is written at once, with the counts that would otherwise wait for their turn.
+        team.kubectl.patch("pp", "orders", {"spec": {"maxRetries": 4}})
         found = team.wait("orders", deadLetters=5, retrying=3, suspects=4, backlog=7, consumers=1, timeout=90)
         tables = [
             team.kubectl("get", it) for it in ("poisonpolicies", "dead-letter", "dead-letters", "dlq", "pp")
@@ -55,7 +61,7 @@ def test_a_flood_of_dead_letters_leaves_ready_true_with_one_event_and_spaced_wri
     team.wait("orders", "NoDeadLetters", condition="DeadLetters", deadLetters=0)
 
 
-def test_a_paused_sidecar_shows_with_its_cause_and_nobody_else_can_say_so(team):
+def test_paused_stale_and_missing_sidecars_show_and_nobody_else_can_say_so(team):
     team.kubectl.apply(policy("other", consumer=SIDECAR))
     team.apply("orders", consumer=SIDECAR)
     team.wait("other")
@@ -64,40 +70,54 @@ def test_a_paused_sidecar_shows_with_its_cause_and_nobody_else_can_say_so(team):
         team.vhost.channel(*login, **{QUEUE_PROPERTY: "other", CAUSE_PROPERTY: "AppBusy"}),
         team.vhost.channel(*login, **{QUEUE_PROPERTY: "orders", CAUSE_PROPERTY: "FromALaterRelease"}),
         team.vhost.channel(*login, **{QUEUE_PROPERTY: "orders", CAUSE_PROPERTY: "AppFailing"}),
+        team.vhost.channel(*login, **{QUEUE_PROPERTY: "other", RELEASE_PROPERTY: RELEASE}),
+        team.vhost.channel(*login, **{QUEUE_PROPERTY: "orders", RELEASE_PROPERTY: RELEASE}),
+        team.vhost.channel(*login, **{QUEUE_PROPERTY: "orders", RELEASE_PROPERTY: "0.0.1"}),
     ):
+        team.wait("orders", "SidecarsStale", condition="Sidecars", sidecars=2)
         paused = team.wait("orders", "AppFailing", condition="Consuming")
-        assert conditions(team.read("other"))["Consuming"]["reason"] == "NoConsumers"
+        other = conditions(team.read("other"))
+        assert (other["Consuming"]["reason"], other["Sidecars"]["reason"]) == (
+            "NoConsumers",
+            "SidecarsMissing",
+        )
     assert kstatus(paused) == "Current"
     assert "fails on every message" in message(paused, "Consuming")
     team.wait("orders", "NoConsumers", condition="Consuming")
+    team.wait("orders", "SidecarsMissing", condition="Sidecars", sidecars=0)
 
 
-def test_an_unreachable_broker_means_unknown_never_zero(bare_team, relays):
-    team, (amqp, management, fields) = bare_team, relays
+def test_an_unreachable_broker_means_unknown_never_zero(bare_team, proxies):
+    team, (amqp, management, fields) = bare_team, proxies
     team.kubectl.apply(*team.broker(**fields))
     team.apply("orders")
     team.vhost.publish("orders.poison", "orders.poison.dead", 2)
     team.wait("orders", deadLetters=2)
-    for relay in (amqp, management):
-        relay.refuse()
+    for proxy in (amqp, management):
+        proxy.refuse()
         assert kstatus(team.wait("orders", "BrokerUnreachable", **dict.fromkeys(COUNTS))) == "InProgress"
-        assert str(relay.port) in message(team.wait("rabbitmq", "BrokerUnreachable", kind="mb"))
+        assert str(proxy.port) in message(team.wait("rabbitmq", "BrokerUnreachable", kind="mb"))
         assert f'dead_letters{{namespace="{team.namespace}"' not in team.metrics()
-        relay.refuse(False)
+        proxy.refuse(False)
         team.wait("orders", deadLetters=2)
     assert len(team.events("DeadLettersPresent")) == 1
 
 
-def test_a_broker_that_hangs_delays_no_other(team, relays):
-    _, management, fields = relays
-    management.stalled = True
+def test_brokers_that_hang_delay_no_other(team, proxies):
+    _, management, fields = proxies
+    management.stall()
+    # Each takes 15 s to time out. In turn, or a few at a time, they would outlast every wait below.
+    hung = [f"hung-{number}" for number in range(24)]
+    credentials = {"credentialsSecret": {"name": "rabbitmq-credentials"}}
     team.kubectl.apply(
-        *team.broker("hung", **fields), *(policy(f"p{n}", broker={"name": "hung"}) for n in range(20))
+        *(team.broker(name, **fields, **credentials)[1] for name in hung),
+        *(policy(name, broker={"name": name}) for name in hung),
     )
-    eventually(management.requests)
+    eventually(lambda: len(management.requests()) >= len(hung))
     team.apply("orders")
-    # The hung broker's first request is still waiting.
-    assert team.read("p0")["status"] == {"observedGeneration": -1}
+    team.vhost.publish("orders.poison", "orders.poison.dead")
+    team.wait("orders", deadLetters=1)
+    team.kubectl("delete", "pp,mb", "--all", "--wait=false")
 
 
 def test_a_wrong_password_is_a_condition_that_says_what_to_do(bare_team):
@@ -123,12 +143,13 @@ def test_with_the_operator_stopped_a_new_or_edited_policy_is_in_progress_and_a_n
     assert operator.stop() == 0
     team.kubectl.apply(policy("new"), policy("edited", maxRetries=9))
     assert [kstatus(team.read(name)) for name in ("new", "edited")] == ["InProgress"] * 2
+    team.kubectl("delete", "mb/rabbitmq", "secret/rabbitmq-credentials")
     team.sandbox.kubectl("delete", "namespace", team.namespace, "--timeout=120s")
     assert "edited" in team.vhost.names("queues")
 
 
-def test_200_idle_policies_cause_no_write_even_across_a_restart(bare_team, relays, operator, audit):
-    team, (_, management, fields) = bare_team, relays
+def test_200_idle_policies_cause_no_write_even_across_a_restart(bare_team, proxies, operator, audit):
+    team, (_, management, fields) = bare_team, proxies
     lean = {"consumer": SIDECAR, "queue": {"type": "classic"}}
     team.kubectl.apply(
         *team.broker(**fields), policy("plain"), *(policy(f"p{n}", **lean) for n in range(199))

@@ -1,7 +1,8 @@
 """One broker, several namespaces."""
 
 from poisonpolicy.topology.tenancy import claim_parameter
-from tests.support.policies import COUNTS, SIDECAR, kstatus, message, policy, secret
+from tests.support.health import kstatus
+from tests.support.policies import COUNTS, SIDECAR, message, policy, secret
 from tests.support.waiting import eventually
 
 
@@ -42,6 +43,23 @@ def test_another_namespace_needs_a_grant_for_every_name(team, guest):
     grant(team, guest)
     eventually(lambda: username not in team.vhost.users())
     guest.wait("orders", "AccessDenied", **dict.fromkeys(COUNTS))
+
+
+def test_a_user_does_not_outlive_its_policy_in_another_of_the_same_name(team, guest, operator):
+    broker = grant(team, guest, queues=["*"])
+    guest.kubectl.apply(policy("same", broker=broker, consumer=SIDECAR))
+    guest.apply("moved", broker=broker, consumer=SIDECAR)
+    guest.wait("same")
+    username, _ = guest.login("moved")
+    # So that the operator never sees the names unused.
+    operator.stop()
+    guest.kubectl("delete", "pp", "--all", "--cascade=orphan")
+    guest.kubectl.apply(policy("moved", consumer=SIDECAR), policy("same", broker=broker, consumer=SIDECAR))
+    operator.start()
+    eventually(lambda: username not in team.vhost.users())
+    guest.wait("same")
+    with team.vhost.channel(*guest.login("same")) as channel:
+        assert channel.basic_get("same")[0] is None
 
 
 def test_a_policy_reads_secrets_from_its_own_namespace_only(team, guest):

@@ -1,70 +1,110 @@
-"""A broker behind TLS, with a private authority and client certificates."""
+"""RabbitMQ's own TLS listeners, with a private authority and client certificates."""
 
-import ssl
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
+import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from poisonpolicy.api.settings import Settings
-from tests.support.policies import SIDECAR, message, secret
-from tests.support.relay import Relay
+from poisonpolicy.sandbox.process import free_port
+from poisonpolicy.sandbox.rabbitmq import RabbitMQ
+from tests.support.management import Vhost
+from tests.support.policies import Team, message, secret
 from tests.support.waiting import eventually
 
-
-def self_signed(name):
-    """The keys of a TLS Secret. The certificate is its own authority."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    subject = x509.Name.from_rfc4514_string(f"CN={name}")
-    certificate = (
-        x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return {"tls.crt": certificate.public_bytes(pem).decode(), "tls.key": private.decode()}
+PEM = serialization.Encoding.PEM
 
 
-def test_mutual_tls_works_and_the_operators_key_stays_out_of_the_sidecars_secret(bare_team, tmp_path):
-    team, rabbitmq = bare_team, bare_team.vhost.rabbitmq
-    server, operator, sidecar = map(self_signed, ("server", "operator", "sidecar"))
-    (tmp_path / "server.pem").write_text("".join(server.values()))
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=operator["tls.crt"])
-    context.load_cert_chain(tmp_path / "server.pem")
-    context.verify_mode = ssl.CERT_REQUIRED
-    team.kubectl.apply(
-        secret("ca", **{"ca.crt": server["tls.crt"]}),
+class Authority:
+    def __init__(self):
+        self._key = ec.generate_private_key(ec.SECP256R1())
+        self._name = x509.Name.from_rfc4514_string("CN=authority")
+        signs_certificates = x509.KeyUsage(*[False] * 5, True, True, False, False)
+        self.pem = self._sign(self._name, self._key, x509.BasicConstraints(True, None), signs_certificates)
+
+    def issue(self, name):
+        """The keys of a TLS Secret."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        loopback = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+        private = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        subject = x509.Name.from_rfc4514_string(f"CN={name}")
+        return {"tls.crt": self._sign(subject, key, loopback), "tls.key": private.decode()}
+
+    def _sign(self, subject, key, *extensions):
+        now, day, serial = datetime.now(UTC), timedelta(1), x509.random_serial_number()
+        builder = x509.CertificateBuilder(self._name, subject, key.public_key(), serial, now - day, now + day)
+        for extension in (
+            *extensions,
+            x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()),
+        ):
+            builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(PEM).decode()
+
+
+@pytest.fixture
+def authority():
+    return Authority()
+
+
+@pytest.fixture
+def secured(authority, rabbitmq_version, tmp_path):
+    """A broker that demands client certificates, and the MessageBroker's fields for it."""
+    amqp, management = free_port(), free_port()
+    for name, text in (authority.issue("server") | {"ca.crt": authority.pem}).items():
+        (tmp_path / name).write_text(text)
+    options = [
+        f"cacertfile = {tmp_path}/ca.crt",
+        f"certfile = {tmp_path}/tls.crt",
+        f"keyfile = {tmp_path}/tls.key",
+        "verify = verify_peer",
+        "fail_if_no_peer_cert = true",
+    ]
+    config = [
+        f"listeners.ssl.default = 127.0.0.1:{amqp}",
+        "management.ssl.ip = 127.0.0.1",
+        f"management.ssl.port = {management}",
+        *(f"{section}.{option}" for section in ("ssl_options", "management.ssl") for option in options),
+    ]
+    with RabbitMQ(tmp_path / "rabbitmq", version=rabbitmq_version, config=config) as server:
+        yield server, {"addresses": [f"127.0.0.1:{amqp}"], "managementUrl": f"https://127.0.0.1:{management}"}
+
+
+def test_operator_and_sidecar_use_mutual_tls_each_with_its_own_key(
+    sandbox, kubectl, authority, secured, app, proxies
+):
+    server, fields = secured
+    team = Team(sandbox, kubectl, Vhost(server, "shop/é #1"))
+    team.vhost.api("PUT", "vhosts", team.vhost.name, body={})
+    dead, *_ = proxies
+    dead.refuse()
+    fields |= {"tls": True, "addresses": [f"127.0.0.1:{dead.port}", *fields["addresses"]]}
+    kubectl.apply(
+        secret("ca", **{"ca.crt": authority.pem}),
         secret("garbage", **{"ca.crt": "not PEM"}),
-        secret("operator", **operator),
-        secret("sidecar", **sidecar),
+        secret("operator", **authority.issue("operator")),
+        secret("sidecar", **authority.issue("sidecar")),
+        *team.broker(**fields),
     )
-    with (
-        Relay(rabbitmq.amqp_port, context) as amqp,
-        Relay(rabbitmq.management_port, context) as management,
-        Relay(rabbitmq.amqp_port) as dead,
-    ):
-        dead.refuse()
-        fields = {
-            "addresses": [f"127.0.0.1:{dead.port}", f"127.0.0.1:{amqp.port}"],
-            "managementUrl": f"https://127.0.0.1:{management.port}",
-            "tls": True,
-        }
-        team.kubectl.apply(*team.broker(**fields))
-        assert "not trusted" in message(team.wait("rabbitmq", "BrokerUnreachable", kind="mb"))
-        team.kubectl.apply(*team.broker(**fields, caSecret={"name": "garbage"}))
-        team.wait("rabbitmq", "InvalidSecret", kind="mb")
-        fields["caSecret"] = {"name": "ca"}
-        team.kubectl.apply(*team.broker(**fields))
-        team.wait("rabbitmq", "BrokerUnreachable", kind="mb")
+    eventually(lambda: "not trusted" in message(team.wait("rabbitmq", "BrokerUnreachable", kind="mb")))
+    kubectl.apply(*team.broker(**fields, caSecret={"name": "garbage"}))
+    team.wait("rabbitmq", "InvalidSecret", kind="mb")
+    fields["caSecret"] = {"name": "ca"}
+    kubectl.apply(*team.broker(**fields))
+    team.wait("rabbitmq", "BrokerUnreachable", kind="mb")
 
-        team.kubectl.apply(*team.broker(**fields, clientCertificateSecret={"name": "operator"}))
-        team.apply("orders", consumer=SIDECAR)
-        team.wait("orders", deadLetters=0)
-        keys = team.secret("orders")
-        assert (keys["ca.crt"], "tls.key" in keys) == (server["tls.crt"], False)
-        assert Settings.from_json(keys["settings.json"]).rabbitmq.tls
-        team.apply("orders", consumer=SIDECAR | {"clientCertificateSecret": {"name": "sidecar"}})
-        eventually(lambda: sidecar.items() <= team.secret("orders").items())
+    kubectl.apply(*team.broker(**fields, clientCertificateSecret={"name": "operator"}))
+    team.apply("orders", consumer=app.consumer)
+    assert "tls.key" not in team.secret("orders")
+    with team.vhost.channel() as channel:
+        for body in (b"good", b"fail"):
+            channel.basic_publish("", "orders", body, mandatory=True)
+    with app.pod("orders") as pod:
+        eventually(lambda: "broker-unavailable" in pod.log("poisonpolicy").read_text())
+        assert app.done() == set()
+        team.apply("orders", consumer=app.consumer | {"clientCertificateSecret": {"name": "sidecar"}})
+        team.wait("orders", deadLetters=1)
+        eventually(lambda: app.done() == {b"good"})
+    kubectl("delete", "pp,mb", "--all")

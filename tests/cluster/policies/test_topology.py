@@ -5,7 +5,8 @@ from pika.exceptions import ProbableAuthenticationError
 
 from poisonpolicy.api.settings import Meaning, Settings
 from poisonpolicy.sandbox.kubectl import KubectlError
-from tests.support.policies import SIDECAR, kstatus, message, policy, secret
+from tests.support.health import kstatus
+from tests.support.policies import SIDECAR, message, policy, secret
 from tests.support.waiting import eventually
 
 
@@ -116,6 +117,10 @@ def test_whatever_is_removed_or_changed_by_hand_comes_back_with_an_event(team):
     team.kubectl.apply(policy("plain", maxRetries=1), policy("other", consumer=SIDECAR))
     team.apply("orders", queue=bound("a"), consumer=SIDECAR)
     team.wait("plain")
+    team.apply(
+        "stalled", queue={"bindings": [{"exchange": "amq.topic", "routingKey": "a"}]}, consumer=SIDECAR
+    )
+    team.apply("stalled", "QueueConflict", queue={"type": "classic"}, consumer=SIDECAR)
     team.wait("other")
     vhost, queues, login = team.vhost, team.vhost.names("queues"), team.login("orders")
 
@@ -123,6 +128,8 @@ def test_whatever_is_removed_or_changed_by_hand_comes_back_with_an_event(team):
     team.kubectl.patch("secret", "orders-poisonpolicy", {"stringData": {"settings.json": "{}"}})
     vhost.delete("queues", "orders.dlq")
     vhost.delete("exchanges", "shop")
+    vhost.delete("queues", "stalled")
+    vhost.api("DELETE", "users", team.login("stalled")[0])
     vhost.delete("policies", "plain.poison.work")
     vhost.api("PUT", "users", login[0], body={"password": "changed", "tags": "administrator"})
 
@@ -130,12 +137,17 @@ def test_whatever_is_removed_or_changed_by_hand_comes_back_with_an_event(team):
         events = " ".join(team.events("DriftRepaired"))
         for part in ("queue orders.dlq", "exchange shop", "policy plain.poison.work", f"user {login[0]}"):
             assert f"{part};" in events or f"{part}." in events
+        assert "queue stalled;" in events and f"user {team.namespace}.stalled." in events
         return "Secret other-poisonpolicy" in events and "Secret orders-poisonpolicy" in events
 
     eventually(repaired, timeout=60, interval=0.5)
     assert (vhost.names("queues"), vhost.bindings("orders")) == (queues, {("shop", "a")})
     assert vhost.api("GET", "users", login[0])["tags"] != ["administrator"]
-    for name in ("orders", "other"):
+    # As the last spec that was not refused had it.
+    assert vhost.bindings("stalled") == {("amq.topic", "a")}
+    assert vhost.api("GET", "queues", vhost.name, "stalled")["arguments"]["x-queue-type"] == "quorum"
+    team.wait("stalled", "QueueConflict")
+    for name in ("orders", "other", "stalled"):
         assert Settings.from_json(team.secret(name)["settings.json"]).policy == name
         with vhost.channel(*team.login(name)) as channel:
             channel.basic_publish(f"{name}.poison", f"{name}.poison.dead", b"", mandatory=True)
@@ -163,7 +175,8 @@ def test_a_policy_can_name_its_sidecars_user_where_the_operator_may_not_make_one
     assert "credentialsSecret" in message(team.apply("orders", "PermissionDenied", consumer=SIDECAR))
     team.apply("orders", consumer=SIDECAR | {"credentialsSecret": {"name": "app"}})
     assert team.login("orders") == ("app", "secret")
-    team.wait("orders", deadLetters=0)
+    # This user sees only its own connections, which says nothing of the sidecars.
+    team.wait("orders", "CountsUnknown", condition="Sidecars", deadLetters=0)
 
 
 def test_deleting_a_policy_keeps_every_queue_and_message_and_removes_its_user(team):

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 import pika
-from pika.adapters.blocking_connection import BlockingChannel
+from pika.adapters.thread_safe_connection import Channel
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.syntax import Syntax
@@ -73,8 +73,8 @@ class Stage:
                 raise SandboxError(f"Gave up waiting for {what} after {_PATIENCE_SECONDS} s.")
 
     @contextmanager
-    def channel(self) -> Iterator[BlockingChannel]:
-        with pika.BlockingConnection(pika.URLParameters(self.sandbox.rabbitmq.amqp_url)) as connection:
+    def channel(self) -> Iterator[Channel]:
+        with pika.Connection(pika.URLParameters(self.sandbox.rabbitmq.amqp_url)) as connection:
             yield connection.channel()
 
     def calls(self) -> dict[str, list[str]]:

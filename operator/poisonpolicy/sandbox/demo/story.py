@@ -39,10 +39,12 @@ def deploy_app(stage: Stage) -> None:
 
 def send_orders(stage: Stage) -> None:
     with stage.channel() as channel:
-        channel.confirm_delivery()
+        confirmed: set[int] = set()
+        channel.confirm_delivery(lambda frame: confirmed.add(frame.method.delivery_tag))
         for order in shop.ORDERS:
             properties = pika.BasicProperties("application/json", message_id=order.id, delivery_mode=2)
             channel.basic_publish(shop.EXCHANGE, shop.ROUTING_KEY, json.dumps(order.body), properties, True)
+        stage.wait_for("the broker to confirm the orders", lambda: len(shop.ORDERS) in confirmed)
     stage.say(f"Published {len(shop.ORDERS)} orders. The sidecar posts each to the app, which replied:")
     stage.wait_for(
         "every order to be paid or dead-lettered",
