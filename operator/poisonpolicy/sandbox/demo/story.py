@@ -69,7 +69,7 @@ def show_dead_letters(stage: Stage) -> None:
     stage.kubectl("get", "poisonpolicies")
     stage.say("A dead letter shows within seconds. The other counts can be half a minute behind.")
     queue = str(_status(stage)["deadLetterQueue"])
-    letters = {}
+    letters: dict[str, dict[str, object]] = {}
     # Nothing is acknowledged, so they all go back to the queue when the channel closes.
     with stage.channel() as channel:
         while True:
