@@ -7,6 +7,8 @@ overrides that of every message. The verbs:
     status=N           answer N
     flaky=N            answer 500 to the first N attempts
     slow=SECONDS       answer 204 after that long
+    stumble=SECONDS    as slow, on the first attempt only
+    queued=SECONDS     as slow, one message at a time
     busy=RETRY-AFTER   answer 503, with that header unless it is empty
     capacity=N         answer 429 while N others are running
     hang               never answer
@@ -31,6 +33,7 @@ FOLDER = Path(sys.argv[2])
 CALLS = os.open(FOLDER / "calls.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 WORK_SECONDS = float(os.environ.get("WORK_SECONDS", "0"))
 running = set()
+one_worker = asyncio.Lock()
 
 
 class Connection(asyncio.Protocol):
@@ -90,6 +93,11 @@ class Connection(asyncio.Protocol):
                 return self.reply(429)
             case "capacity":
                 await asyncio.sleep(0.01)
+            case "stumble" if self.headers["x-poison-attempt"] == "1":
+                await asyncio.sleep(float(argument))
+            case "queued":
+                async with one_worker:
+                    await asyncio.sleep(float(argument))
             case "slow":
                 await asyncio.sleep(float(argument))
             case "hang":

@@ -65,10 +65,14 @@ class Court(RuleBasedStateMachine):
         self.now += milliseconds
         self.judge.starting(self.now)
 
+    @rule(count=st.integers(0, 5))
+    def other_replicas_retry(self, count):
+        self.judge.saw_retrying(count)
+
     @precondition(lambda self: self.heard)
     @rule(quiet=st.booleans())
     def nothing_more_comes(self, quiet):
-        rulings = self.judge.rest() if quiet else self.judge.dismiss()
+        rulings = self.judge.fall_quiet(self.now) if quiet else self.judge.dismiss()
         assert quiet or all(ruling.verdict.history == ruling.case.history for ruling in rulings)
         self.carry_out(rulings)
         assert not self.heard
@@ -129,7 +133,7 @@ def run_until_settled(judge, queued, report, now, step_ms, most):
     """Hear the same report of each in turn. Returns the dead letters."""
     dead = []
     for _ in range(most):
-        rulings = judge.hear(queued.pop(0), report, now) if queued else judge.rest()
+        rulings = judge.hear(queued.pop(0), report, now) if queued else judge.fall_quiet(now)
         now += step_ms
         for message, _, verdict in rulings:
             message.history = verdict.history

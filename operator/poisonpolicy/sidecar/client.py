@@ -24,8 +24,11 @@ class Client:
     def __init__(self, settings: Settings, gate: Gate) -> None:
         self.app = settings.app
         self.plainly_done = plainly_done(self.app)
-        self.health = Health(self.app.port)
-        self.unreported = 0
+        self.health = Health(self.app.port, self.app.timeout_ms / 1000)
+        # Requests that the app may still be working on, timed out or not.
+        self.running = 0
+        # Called whenever one of them has ended.
+        self.on_room: Callable[[], None] = lambda: None
         self._gate = gate
         self._encode = Requests(settings).encode
         self._loop = asyncio.get_running_loop()
@@ -34,8 +37,8 @@ class Client:
 
     def send(self, message: M, listener: Callable[[M, Report], None]) -> None:
         """`listener` is called exactly once, and never before this returns."""
-        self.unreported += 1
-        ticket = self._gate.enter()
+        self.running += 1
+        ticket = self._gate.enter(message.id)
         if self._idle:
             self._start(self._idle.pop(), message, listener, ticket)
         else:
@@ -74,32 +77,45 @@ class Client:
         else:
             self._gate.leave()
             self.health.doubt(must_answer=False)
-            self.unreported -= 1
+            self.running -= 1
             listener(message, UNTRIED)
+            self.on_room()
 
     def _start(
         self, connection: Connection, message: M, listener: Callable[[M, Report], None], ticket: int | None
     ) -> None:
         connection.case, connection.listener, connection.ticket = message, listener, ticket
+        connection.message_id = message.id
         connection.send(*self._encode(message))
 
     def on_ended(self, connection: Connection, report: Report, reusable: bool) -> None:
-        self._gate.leave()
+        gate = self._gate
+        gate.leave()
+        self.running -= 1
         if connection.overdue:
-            self._gate.overdue -= 1
+            gate.overdue.remove(connection.message_id)
+            self.on_room()
             return
         if report.event is Event.DONE:
-            self._gate.last_success = self._loop.time()
+            gate.last_success = self._loop.time()
+            if connection.sent_at > gate.last_success_sent:
+                gate.last_success_sent = connection.sent_at
         elif report.event is Event.CUT:
             self._doubt_app()
         if reusable:
             self._idle.append(connection)
         self._report(connection, report)
+        self.on_room()
 
     def on_overdue(self, connection: Connection) -> None:
-        self._gate.overdue += 1
-        # An early success proves nothing: the app may have hung right after it.
-        others_succeeded = self._loop.time() - self._gate.last_success < self.app.timeout_ms / 2000
+        gate, timeout = self._gate, self.app.timeout_ms / 1000
+        gate.overdue.append(connection.message_id)
+        # An early success proves nothing, as the app may have hung right after it. Nor does that of an
+        # earlier request: this one may only have been queueing behind it, for one of too few workers.
+        others_succeeded = (
+            gate.last_success > connection.sent_at + timeout / 2
+            and gate.last_success_sent > connection.sent_at + timeout / 4
+        )
         if not others_succeeded:
             self._doubt_app()
         summary = f"no reply within {format_duration(self.app.timeout_ms)}"
@@ -117,6 +133,5 @@ class Client:
         self.health.doubt(must_answer=True)
 
     def _report(self, connection: Connection, report: Report) -> None:
-        self.unreported -= 1
         message, connection.case = connection.case, None
         connection.listener(message, report)

@@ -66,6 +66,9 @@ async def _serve(folders: list[Path], hosts: list[str] | None, port: int) -> Non
 
 def _give_up(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """After an error in a callback, some message may never be settled. A restart hands them all back."""
+    if "future" in context and isinstance(context.get("exception"), ConnectionError):
+        # A stream that its peer reset after we were done with it.
+        return
     loop.default_exception_handler(context)
     if "exception" in context:
         os._exit(1)

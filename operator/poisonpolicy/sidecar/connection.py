@@ -42,6 +42,8 @@ class Connection(asyncio.Protocol):
     case: Any
     listener: Callable[[Any, Report], None]
     ticket: int | None
+    message_id: bytes
+    sent_at: float
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
@@ -59,7 +61,8 @@ class Connection(asyncio.Protocol):
 
     def send(self, head: bytes, body: bytes) -> None:
         self._busy = True
-        self._deadline = self._loop.time() + self._timeout
+        self.sent_at = self._loop.time()
+        self._deadline = self.sent_at + self._timeout
         if len(body) < _JOINED_BODY_BYTES:
             self._transport.write(head + body)
         else:

@@ -8,22 +8,24 @@ from contextlib import asynccontextmanager
 class Gate:
     def __init__(self) -> None:
         self.is_open = True
-        # Requests that the app may still be working on, and those of them that have already timed out.
+        # Requests that the app may still be working on, and the message ids of those that have timed out.
         self.running = 0
-        self.overdue = 0
+        self.overdue: list[bytes] = []
         self.started = 0
-        self.last_success = float("-inf")
+        # When the latest success ended, and when the latest request that succeeded was sent.
+        self.last_success = self.last_success_sent = float("-inf")
         self.on_open: set[Callable[[], None]] = set()
         self._turn = asyncio.Lock()
         self._clear = asyncio.Event()
         self._opened = asyncio.Event()
         self._holders: set[object] = set()
 
-    def enter(self) -> int | None:
+    def enter(self, message_id: bytes) -> int | None:
         """Count a request in. Returns a ticket for `was_alone`."""
         self.running += 1
         self.started += 1
-        return self.started if self.running - self.overdue == 1 else None
+        its_own = 1 + self.overdue.count(message_id) if self.overdue else 1
+        return self.started if self.running == its_own else None
 
     def was_alone(self, ticket: int | None) -> bool:
         return ticket == self.started

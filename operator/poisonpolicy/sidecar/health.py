@@ -21,8 +21,9 @@ class _Ping(Enum):
 class Health:
     """An app that is starting only has to listen. One that cut a request or hung must answer a ping."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, timeout: float) -> None:
         self._port = port
+        self._longest_ping = max(timeout, _PING_SECONDS)
         self._up = asyncio.Event()
         self._must_answer = False
         self._hang_ups = 0
@@ -51,7 +52,7 @@ class Health:
 
     async def answers(self) -> bool:
         """Ask now: a process that is dying, or hung, still accepts connections."""
-        if await self._ping(must_answer=True) is not _Ping.ANSWERED:
+        if await self._ping(must_answer=True, seconds=_PING_SECONDS) is not _Ping.ANSWERED:
             self.doubt(must_answer=True)
         return self.is_up
 
@@ -60,8 +61,11 @@ class Health:
             self._watching.cancel()
 
     async def _watch(self) -> None:
-        wait = _FIRST_WAIT
-        while (result := await self._ping(self._must_answer)) is not _Ping.ANSWERED:
+        wait, patience = _FIRST_WAIT, float(_PING_SECONDS)
+        while (result := await self._ping(self._must_answer, patience)) is not _Ping.ANSWERED:
+            if result is _Ping.SILENT:
+                # The ping may be queueing behind another policy's requests.
+                patience = min(2 * patience, self._longest_ping)
             self.cause = PauseCause.APP_NOT_UP if result is _Ping.REFUSED else PauseCause.APP_NOT_ANSWERING
             await asyncio.sleep(wait)
             wait = min(2 * wait, _LONGEST_WAIT)
@@ -70,10 +74,10 @@ class Health:
         for resume in list(self.on_up):
             resume()
 
-    async def _ping(self, must_answer: bool) -> _Ping:
+    async def _ping(self, must_answer: bool, seconds: float) -> _Ping:
         writer = None
         try:
-            async with asyncio.timeout(_PING_SECONDS):
+            async with asyncio.timeout(seconds):
                 reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
                 # Some apps hang up on a ping, or even die of it. For those, listening has to do.
                 if not must_answer or self._hang_ups >= _MOST_HANG_UPS:

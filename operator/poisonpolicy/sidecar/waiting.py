@@ -1,7 +1,7 @@
 """Waiting for whichever of several things comes first."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -25,3 +25,11 @@ async def is_set_within(event: asyncio.Event, seconds: float) -> bool:
         async with asyncio.timeout(seconds):
             await event.wait()
     return event.is_set()
+
+
+async def until(condition: Callable[[], bool], at_most_seconds: float) -> None:
+    """Polls, so it is for what is rare."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + at_most_seconds
+    while not condition() and loop.time() < deadline:
+        await asyncio.sleep(0.02)

@@ -14,18 +14,19 @@ class Breaker:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._failed: set[Hashable] = set()
-        self._streak = 0
+        self.streak = 0
+        self._crowd = 0
         self._next_charge = 0
         self.opened_at: int | None = None
 
     @property
     def awaits_evidence(self) -> bool:
         """Whether the next few messages could still show the latest failures to be an outage."""
-        return self._streak > 0 and self.opened_at is None
+        return self.streak > 0 and self.opened_at is None
 
     def succeeded(self) -> None:
         self._failed.clear()
-        self._streak = 0
+        self.streak = self._crowd = 0
         self.opened_at = None
 
     def upholds(self, message_id: Hashable, first_charge: bool, now: int) -> bool:
@@ -38,13 +39,23 @@ class Breaker:
             self._next_charge = now + CHARGE_INTERVAL_MS
             return True
         # A first charge is a new message even where a publisher gives them all one id.
-        self._streak += first_charge or message_id not in self._failed
+        self.streak += first_charge or message_id not in self._failed
         self._failed.add(message_id)
-        if self._streak < self._rules.breaker_failures:
-            return True
-        self.opened_at = now
-        self._next_charge = now + self._rules.breaker_grace_ms
-        return False
+        return not self._opens(self.streak, now)
+
+    def saw_retrying(self, count: int) -> None:
+        if self.awaits_evidence:
+            self._crowd = max(self._crowd, count)
+
+    def opens_for_crowd(self, now: int) -> bool:
+        """Replicas share the messages of an outage, so none of them may see enough fail by itself."""
+        return self._opens(self._crowd, now)
+
+    def _opens(self, failing: int, now: int) -> bool:
+        if failing >= self._rules.breaker_failures:
+            self.opened_at = now
+            self._next_charge = now + self._rules.breaker_grace_ms
+        return self.opened_at is not None
 
     def condemned(self) -> None:
         """A message has used up its attempts or its crashes."""

@@ -1,7 +1,7 @@
 """The fate of every message of one policy, and the pace at which the app gets them.
 
 Invariants:
-- Every hearing ends in exactly one ruling: at once, or from a later `hear`, `rest` or `dismiss`.
+- Every hearing ends in exactly one ruling: at once, or from a later `hear`, `fall_quiet` or `dismiss`.
 - Only a success gives `Done`. Every other verdict is a copy that must be safe before the original goes.
 - A charge needs evidence against that one message, and none is made while the pod stops.
 - A last charge waits for the next message. A success upholds it, an open breaker waives it, and so
@@ -72,15 +72,31 @@ class Judge(Generic[C]):
             self.calm = unthrottled and not self._owed_a_try
         elif report.event is Event.BUSY:
             self._slow_down(case.history, report.retry_after_ms, now)
+        elif report.event is Event.TIMED_OUT and not (report.alone or report.others_succeeded):
+            # The app may have fewer workers than we have requests.
+            self.calm = False
+            self._throttle.narrow()
 
         if isinstance(finding, Charge):
             return self._charge(case, report, finding, now)
         ruling = Ruling(case, report, finding)
-        return [ruling, *self.rest()] if report.event is Event.DONE else [ruling]
+        return [ruling, *self._uphold()] if report.event is Event.DONE else [ruling]
 
-    def rest(self) -> list[Ruling[C]]:
-        """No more evidence will come: uphold the charges that were waiting for it."""
+    def _uphold(self) -> list[Ruling[C]]:
         return [Ruling(case, report, charge.upheld) for case, report, charge in self._take_deferred()]
+
+    def fall_quiet(self, now: int) -> list[Ruling[C]]:
+        """This replica has no message left to try."""
+        return self.dismiss() if self._deferred and self._breaker.opens_for_crowd(now) else self._uphold()
+
+    def saw_retrying(self, count: int) -> None:
+        """So many messages of all replicas are waiting out a backoff."""
+        self._breaker.saw_retrying(count)
+
+    @property
+    def streak(self) -> int:
+        """How many different messages have failed since the latest success, while the breaker is closed."""
+        return self._breaker.streak if self._breaker.awaits_evidence else 0
 
     def dismiss(self) -> list[Ruling[C]]:
         """Waive the charges that were waiting for evidence."""

@@ -24,7 +24,7 @@ def plainly_done(app: App) -> frozenset[int]:
 
 
 def meaning(app: App, status: int, body: bytes, whole: bool) -> Meaning:
-    """`whole` is false where `body` is only the start of a long reply."""
+    """`whole` is false where `body` may be only the start of a long reply."""
     if status in app.statuses:
         return app.statuses[status]
     meant = _BY_STATUS[app.protocol].get(status, Meaning.RETRY)
@@ -37,12 +37,10 @@ def _dapr_status(body: bytes, whole: bool) -> str:
     """As Dapr reads it: the first JSON value, the key in any case, and no status where it is not a string."""
     if not body.lstrip().startswith(b"{"):
         return ""
-    if not whole:
-        found = _DAPR_STATUS.search(body)
-        return found[1].decode() if found else ""
     try:
         reply, _ = json.JSONDecoder().raw_decode(body.decode(errors="replace").lstrip())
     except (ValueError, RecursionError):
-        return ""
+        found = None if whole else _DAPR_STATUS.search(body)
+        return found[1].decode() if found else ""
     status = {key.lower(): value for key, value in reply.items()}.get("status")
     return status if isinstance(status, str) else ""

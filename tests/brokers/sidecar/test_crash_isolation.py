@@ -103,3 +103,16 @@ def test_a_message_that_freezes_the_whole_app_takes_no_healthy_one_with_it(rig):
     rig.wait_handled(healthy)
     assert [letter.body for letter in rig.take("orders.dlq", 1)] == [b"freeze 0"]
     assert rig.finish() == {}
+
+
+def test_messages_that_time_out_waiting_for_one_of_too_few_workers_are_not_charged(rig):
+    rig.policy(maxRetries=0, timeout="1500ms", concurrency=10, breaker={"failures": 0})
+    bodies = numbered("queued=0.2", 40)
+    rig.publish(bodies)
+    replica = rig.replica().start()
+
+    eventually(lambda: replica.events("connected") and replica.metric("handled_total") == len(bodies), 90)
+
+    assert replica.metric("suspected_total") > 0
+    assert max(call["running"] for call in replica.calls()) <= 10
+    assert rig.finish() == {}

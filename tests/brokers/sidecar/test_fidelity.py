@@ -173,7 +173,7 @@ def test_headers_that_fill_the_frame_are_retried_and_dead_lettered_whole(rig, sp
     assert {call["headers"]["x-poison-omitted-headers"] for call in replica.calls()} == {"1"}
 
 
-def test_an_empty_body_and_a_routing_key_that_is_not_text_survive(rig):
+def test_an_empty_body_and_an_odd_routing_key_survive(rig):
     rig.policy(maxRetries=1)
     replica = rig.replica()
     replica.mode("fail")

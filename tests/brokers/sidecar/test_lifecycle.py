@@ -18,11 +18,16 @@ def test_30_rolling_restarts_under_load_cost_no_attempt_no_crash_and_no_message(
     rig.policy(maxRetries=0, maxCrashes=1, breaker={"failures": 0})
     bodies = []
     old = None
-    for restart in range(31):
-        bodies += numbered("ok", 200, start=200 * restart)
-        rig.publish(bodies[-200:])
+
+    def keep_loaded(replica):
+        if rig.depth("orders") < 100:
+            bodies.extend(numbered("ok", 200, start=len(bodies)))
+            rig.publish(bodies[-200:])
+        return replica.handled()
+
+    for _ in range(31):
         new = rig.replica(work_seconds=0.05).start()
-        eventually(new.handled)
+        eventually(lambda replica=new: keep_loaded(replica), timeout=60)
         if old:
             assert old.terminate() == 0
         old = new
@@ -174,9 +179,7 @@ def test_a_backlog_flagged_by_a_broker_kill_does_not_run_alone_and_a_killer_in_i
         open_rig(rabbitmq, tmp_path, "flood") as rig,
     ):
         rig.policy(queue={"type": "classic"}, concurrency=16)
-        # A quorum queue that is killed within seconds of its creation may not come back.
-        rabbitmq.stop()
-        rabbitmq.start()
+        rabbitmq.flush()
         healthy = numbered("ok", 5000)
         rig.publish(["ok sample", *healthy[:2500], "killpod 0", *healthy[2500:]])
         rabbitmq.kill()

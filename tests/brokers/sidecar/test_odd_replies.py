@@ -38,6 +38,10 @@ REPLIES = {
 DAPR_REPLIES = {
     "empty": (reply(200), DONE),
     "success": (reply(200, b'{"status": "SUCCESS"}'), DONE),
+    "ends-with-the-connection": (
+        b'HTTP/1.0 200 OK\r\n\r\n{"a": {"status": "PAID"}, "status": "SUCCESS"}',
+        DONE,
+    ),
     "no-status": (reply(201, b'{"ok": true}'), DONE),
     "not-json": (reply(200, b"RETRY"), DONE),
     "retry": (reply(200, b'{"Status": "RETRY"}\n'), "retries-exhausted"),

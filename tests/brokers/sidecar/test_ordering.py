@@ -101,3 +101,26 @@ def test_a_replica_whose_app_is_down_gives_the_queue_to_another(rig):
 
     rig.wait_handled(bodies)
     assert second.handled() == bodies
+
+
+def test_nothing_overtakes_a_request_that_timed_out_and_still_runs(rig):
+    rig.policy(ordering="Strict", timeout="2s")
+    rig.publish(["stumble=3 0", "ok 1"])
+    replica = rig.replica().start()
+
+    eventually(lambda: len(replica.handled()) == 3)
+
+    assert replica.handled() == ["stumble=3 0", "stumble=3 0", "ok 1"]
+
+
+def test_retry_after_on_a_failure_does_not_cut_the_backoff_short(rig):
+    rig.policy(ordering="Strict", maxRetries=1, backoff=["1s"])
+    replica = rig.replica()
+    (replica.folder / "reply").write_bytes(b"HTTP/1.1 502 X\r\nRetry-After: 60\r\nConnection: close\r\n\r\n")
+    rig.publish(["raw=reply 0"])
+    replica.start()
+
+    rig.take("orders.dlq", 1)
+
+    first, second = replica.calls()
+    assert second["at"] - first["at"] >= 0.99

@@ -142,3 +142,35 @@ def test_a_message_that_is_always_answered_busy_is_charged_after_the_grace(rig):
     calls = replica.calls()
     assert [call["headers"]["x-poison-attempt"] for call in calls[-2:]] == ["1", "2"]
     assert calls[-1]["at"] - calls[0]["at"] >= 2
+
+
+def test_an_outage_is_seen_though_no_replica_gets_enough_of_its_messages(rig):
+    rig.policy(maxRetries=1, backoff=["4s"], concurrency=1)
+    replicas = [rig.replica() for _ in range(4)]
+    for replica in replicas:
+        replica.mode("fail")
+        replica.start()
+    eventually(lambda: rig.on_link(lambda link: link.census("orders"))[1] == 4)
+    bodies = numbered("ok", 12)
+
+    rig.publish(bodies)
+
+    for replica in replicas:
+        paused_for(replica, "AppFailing")
+    for replica in replicas:
+        replica.mode("")
+    rig.wait_handled(bodies)
+    assert rig.finish() == {}
+
+
+def test_an_outage_condemns_no_large_message_though_few_fit_in_memory_at_once(rig):
+    rig.policy(maxRetries=0, breaker={"failures": 6})
+    for body in numbered("ok", 8):
+        rig.publish([body.encode().ljust(12_000_000)])
+    replica = rig.replica()
+    replica.mode("fail")
+    replica.start()
+
+    paused_for(replica, "AppFailing")
+
+    assert rig.depth("orders.dlq") == 0

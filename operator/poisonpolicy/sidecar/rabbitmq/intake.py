@@ -16,6 +16,7 @@ from poisonpolicy.sidecar.rabbitmq.subscription import Feed, Subscription
 from poisonpolicy.verdict.events import Event, Report
 
 _REDELIVERED = Report(Event.REDELIVERED)
+_MOST_PREFETCH = 65_535
 
 
 @dataclass(slots=True)
@@ -34,10 +35,12 @@ class Intake:
         self._judge = context.judge
         self._gate = context.pod.gate
         self._health = context.client.health
-        self._send = context.client.send
+        self._client = context.client
         rules = context.settings.rules
         # With no retries a first failure is a last charge. Those wait, unacked, for the breaker to decide.
-        window = max(context.concurrency, 0 if rules.max_retries else rules.breaker_failures)
+        window = max(
+            context.concurrency, 0 if rules.max_retries else min(rules.breaker_failures, _MOST_PREFETCH)
+        )
         self._due = _Source(context.names.due, True, context.concurrency)
         self._work = _Source(context.names.queue, False, window)
         sources = [self._due] if context.ordered else [self._due, self._work]
@@ -51,21 +54,18 @@ class Intake:
         self.received = 0
         self._gate.on_open.add(self.pump)
         self._health.on_up.add(self.pump)
+        self._client.on_room = self.pump
 
     @property
-    def waiting(self) -> list[Letter]:
-        return [*self._due.waiting, *self._work.waiting]
+    def has_waiting(self) -> bool:
+        return bool(self._due.waiting or self._work.waiting)
 
-    def hand_back(self, letters: list[Letter]) -> None:
+    def hand_back(self, received_up_to: int | None = None) -> None:
         """As copies in the due queue: a nack or a closed channel would make suspects of them."""
-        going = set(letters)
-        for source in (self._due, self._work):
-            staying = [letter for letter in source.waiting if letter not in going]
-            gone = [letter for letter in source.waiting if letter in going]
-            source.waiting.clear()
-            source.waiting.extend(staying)
-            for letter in gone:
-                self._filer.hear(letter, UNTRIED)
+        last_tag = self.received if received_up_to is None else received_up_to
+        for waiting in (self._due.waiting, self._work.waiting):
+            while waiting and waiting[0].delivery.tag <= last_tag:
+                self._filer.hear(waiting.popleft(), UNTRIED)
 
     def stop(self) -> None:
         self._running = False
@@ -77,17 +77,17 @@ class Intake:
         while self._next or self._after:
             if not (self._running and self._gate.is_open and self._health.is_up):
                 return
-            if self.in_flight >= self._context.concurrency or not (judge.calm or self._may_start()):
+            if self._client.running >= self._context.concurrency or not (judge.calm or self._may_start()):
                 return
             # The two queues take turns, so that neither a backlog nor a storm of retries starves the other.
             turn = self._next or self._after
             if turn is self._next:
                 self._next, self._after = self._after, self._next
             self.in_flight += 1
-            self._send(turn.popleft(), self._on_report)
+            self._client.send(turn.popleft(), self._on_report)
 
     def _may_start(self) -> bool:
-        if self.in_flight >= self._judge.limit:
+        if self._client.running >= self._judge.limit:
             return False
         now = now_ms()
         if wait_ms := self._judge.wait_ms(now):
@@ -132,4 +132,3 @@ class Intake:
             (self._due if letter.marks else self._work).waiting.appendleft(letter)
         else:
             self._filer.hear(letter, report)
-        self.pump()

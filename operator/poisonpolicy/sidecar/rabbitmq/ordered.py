@@ -12,7 +12,7 @@ from poisonpolicy.sidecar.rabbitmq.context import HAND_OVER_SECONDS, STOP_NOTICE
 from poisonpolicy.sidecar.rabbitmq.filing import Filer
 from poisonpolicy.sidecar.rabbitmq.journal import Entry, Journal, fingerprint
 from poisonpolicy.sidecar.rabbitmq.suspects import DIED_ALONE
-from poisonpolicy.sidecar.waiting import first, is_set_within
+from poisonpolicy.sidecar.waiting import first, is_set_within, until
 from poisonpolicy.verdict.events import DeadLetter, Done, Event, History, Isolate, Report, Retry
 
 
@@ -70,24 +70,36 @@ class _Line:
                 if not await self._wait_until(not_before):
                     return
                 report = await (self._run_alone(letter) if alone else self._run(letter))
+                await self._let_app_finish(letter)
             (ruling,) = self._judge.hear(letter, self._context.in_context(report), now_ms())
             match ruling.verdict:
                 case Done():
+                    await self._forget()
                     self._context.tally.handled += 1
                     letter.delivery.ack()
-                    break
+                    return
                 case DeadLetter():
+                    await self._forget()
                     await self._context.watch_filing(self._filer.file(ruling))
-                    break
+                    return
                 case Retry(history, delay_ms):
                     self._filer.record(letter, report, history)
-                    # Retry-After is the judge's pace, and needs no wait queue's delay here.
-                    not_before = now_ms() + (0 if report.retry_after_ms else delay_ms)
+                    # The judge's pace keeps a Retry-After exactly, where a backoff step only covers it.
+                    paced = report.event is Event.BUSY and report.retry_after_ms
+                    not_before = now_ms() + (0 if paced else delay_ms)
                 case Isolate(history):
                     self._filer.record(letter, report, history, isolated=True)
                     alone = True
             await self._note(letter, not_before)
             report = None
+
+    async def _let_app_finish(self, letter: Letter) -> None:
+        """A request that timed out may still be running, and nothing may overtake it."""
+        overdue = self._context.pod.gate.overdue
+        await until(lambda: letter.id not in overdue, self._context.settings.app.timeout_ms / 1000 + 1)
+
+    async def _forget(self) -> None:
+        """Before the ack: a record left behind could give its id to a later message that looks the same."""
         self._context.interrupted_head = False
         if self._journal.in_use:
             await self._journal.clear()
@@ -115,7 +127,7 @@ class _Line:
 
     async def _run(self, letter: Letter) -> Report:
         await self._context.pod.gate.passage()
-        return await self._context.client.call(letter) if self._link.is_open else UNTRIED
+        return UNTRIED if self._over.is_set() else await self._context.client.call(letter)
 
     async def _run_alone(self, letter: Letter) -> Report:
         context = self._context

@@ -1,7 +1,6 @@
 """One stretch of being connected: from dialling until a link ends or the policy is halted."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from poisonpolicy.brokers.rabbitmq.link import Link
@@ -10,8 +9,9 @@ from poisonpolicy.sidecar.rabbitmq.context import HAND_OVER_SECONDS, STOP_NOTICE
 from poisonpolicy.sidecar.rabbitmq.filing import Filer
 from poisonpolicy.sidecar.rabbitmq.intake import Intake
 from poisonpolicy.sidecar.rabbitmq.ordered import consume_in_order
+from poisonpolicy.sidecar.rabbitmq.quiet import watch_for_quiet
 from poisonpolicy.sidecar.rabbitmq.suspects import Suspects
-from poisonpolicy.sidecar.waiting import first, is_set_within
+from poisonpolicy.sidecar.waiting import first, is_set_within, until
 
 _TICK_SECONDS = 0.25
 # Both are well under the broker's consumer timeout, 30 minutes by default.
@@ -34,8 +34,6 @@ class Session:
 
     async def run(self) -> None:
         context = self._context
-        # An earlier session's requests may still be with the app, and they count against its concurrency.
-        await _until(lambda: not context.client.unreported, context.settings.app.timeout_ms / 1000)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._filer.close)
             link = await context.dial("intake")
@@ -54,6 +52,7 @@ class Session:
                     _fail_with(solo_link),
                     self._suspects.run(),
                     self._consume_in_order(),
+                    watch_for_quiet(context, link, self._intake, self._suspects, self._filer),
                     self._sweep(),
                     self._consume(),
                 )
@@ -66,41 +65,25 @@ class Session:
     async def _consume(self) -> None:
         intake, health = self._intake, self._context.client.health
         subscription = intake.subscription
-        was_quiet_at = None
         while not self._context.halted.is_set():
             await subscription.fit_to_budget()
             if health.is_up and not subscription.is_active:
                 await subscription.start()
             elif health.seconds_down > HAND_OVER_SECONDS:
                 await subscription.cancel()
-                intake.hand_back(intake.waiting)
-            quiet_at = intake.received if self._is_quiet() else None
-            if quiet_at is not None and quiet_at == was_quiet_at:
-                self._filer.carry_out(self._context.judge.rest())
-            was_quiet_at = quiet_at
+                intake.hand_back()
             if health.is_up:
                 await is_set_within(self._context.halted, _TICK_SECONDS)
             else:
                 await first(health.until_up(), is_set_within(self._context.halted, _TICK_SECONDS))
         await self._wind_down()
 
-    def _is_quiet(self) -> bool:
-        """Whether a last charge is waiting for evidence, and no message is left that could give any."""
-        context, intake = self._context, self._intake
-        return (
-            context.judge.deferred_since is not None
-            and context.client.health.is_up
-            and intake.subscription.is_active
-            and self._suspects.idle
-            and not (intake.in_flight or intake.waiting or context.filings)
-        )
-
     async def _sweep(self) -> None:
         """Hold nothing for long in a pause: another replica may do better, and the broker times us out."""
         while True:
-            waiting = self._intake.waiting
+            received = self._intake.received
             await asyncio.sleep(_SWEEP_SECONDS)
-            self._intake.hand_back(waiting)
+            self._intake.hand_back(received)
             since = self._context.judge.deferred_since
             if since is not None and now_ms() - since > _LONGEST_DEFERRAL_MS:
                 self._filer.carry_out(self._context.judge.dismiss())
@@ -115,26 +98,19 @@ class Session:
         """Leave nothing unacked, so that the next consumer finds no suspects."""
         context, intake = self._context, self._intake
         intake.stop()
-        await _until(lambda: not intake.in_flight, _QUICK_REPLY_SECONDS)
+        await until(lambda: not intake.in_flight, _QUICK_REPLY_SECONDS)
         await intake.subscription.cancel()
-        intake.hand_back(intake.waiting)
-        await _until(
+        intake.hand_back()
+        await until(
             lambda: not (intake.in_flight or self._suspects.undecided or self._in_order),
-            context.settings.app.timeout_ms / 1000 + STOP_NOTICE_SECONDS + _COPY_SECONDS,
+            2 * context.settings.app.timeout_ms / 1000 + STOP_NOTICE_SECONDS + _COPY_SECONDS,
         )
-        intake.hand_back(intake.waiting)
+        intake.hand_back()
         self._filer.carry_out(context.judge.dismiss())
-        await _until(lambda: not context.filings, _COPY_SECONDS)
+        await until(lambda: not context.filings, _COPY_SECONDS)
         await asyncio.sleep(_LAST_ACKS_SECONDS)
 
 
 async def _fail_with(link: Link) -> None:
     await link.closed.wait()
     raise link.error
-
-
-async def _until(condition: Callable[[], bool], at_most_seconds: float) -> None:
-    loop = asyncio.get_running_loop()
-    deadline = loop.time() + at_most_seconds
-    while not condition() and loop.time() < deadline:
-        await asyncio.sleep(0.01)

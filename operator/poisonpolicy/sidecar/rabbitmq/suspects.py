@@ -13,7 +13,7 @@ from poisonpolicy.sidecar.client import UNTRIED
 from poisonpolicy.sidecar.log import now_ms
 from poisonpolicy.sidecar.rabbitmq.context import STOP_NOTICE_SECONDS, Context
 from poisonpolicy.sidecar.rabbitmq.filing import Filer
-from poisonpolicy.sidecar.waiting import is_set_within
+from poisonpolicy.sidecar.waiting import is_set_within, until
 from poisonpolicy.verdict.events import Event, Report
 from poisonpolicy.verdict.judge import PROBE_INTERVAL_MS
 
@@ -22,7 +22,6 @@ DIED_ALONE = Report(Event.REDELIVERED, "the pod died while this message ran alon
 # For suspects that another replica left behind. Our own are announced.
 _POLL_SECONDS = 5
 _TURN_SECONDS = 0.5
-_LONGEST_REST_SECONDS = 5
 
 
 class Suspects:
@@ -65,11 +64,13 @@ class Suspects:
             raise
 
     async def _take_turn(self) -> None:
-        context, judge = self._context, self._context.judge
+        context, judge, gate = self._context, self._context.judge, self._context.pod.gate
         await context.client.health.until_up()
         await asyncio.sleep(judge.wait_ms(now_ms()) / 1000)
+        # Others may as well go on while a request that has timed out runs to its end.
+        await until(lambda: not gate.overdue, context.settings.app.timeout_ms / 1000)
         began = self._loop.time()
-        async with context.pod.gate.alone():
+        async with gate.alone():
             await asyncio.sleep(min(judge.wait_ms(now_ms()), PROBE_INTERVAL_MS) / 1000)
             context.client.close_idle()
             if await context.client.health.answers():
@@ -78,16 +79,19 @@ class Suspects:
                 while await self._run_one() and self._loop.time() < deadline:
                     pass
                 await self._filer.catch_up()
-        # Other messages get as long as the suspects took, and in a pause the next probe.
-        rest = max(self._loop.time() - began, 2 * PROBE_INTERVAL_MS / 1000 if judge.probing else 0)
-        await asyncio.sleep(min(rest, _LONGEST_REST_SECONDS))
+        took, started = self._loop.time() - began, gate.started
+        # Other messages, if there are any, get as long as the suspects took. In a pause they get a probe.
+        await asyncio.sleep(_TURN_SECONDS if judge.probing else min(took, _TURN_SECONDS))
         self._running_alone = False
+        if gate.started != started:
+            await asyncio.sleep(max(took - _TURN_SECONDS, 0))
 
     async def _run_one(self) -> bool:
         """Returns whether the next can follow at once."""
         context = self._context
         await self._filer.catch_up()
-        if context.halted.is_set() or context.judge.wait_ms(now_ms()):
+        backed_up = context.filings and self._link.held_bytes > context.pod.byte_budget
+        if backed_up or context.halted.is_set() or context.judge.wait_ms(now_ms()):
             return False
         self._in_hand = True
         delivery = await self._link.get(context.names.suspects)
