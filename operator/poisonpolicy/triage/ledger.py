@@ -60,7 +60,11 @@ class Ledger:
 
     @property
     def seeking(self) -> bool:
-        return self.unread > 0 and self.taken < self._limit
+        return self.unread > 0 and self.allowance > 0
+
+    @property
+    def allowance(self) -> float:
+        return self._limit - self.taken
 
     def decide(
         self, fingerprint: bytes, *, matches: bool, newcomer: bool = False, movable: bool = True

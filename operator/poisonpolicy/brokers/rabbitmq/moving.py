@@ -1,6 +1,6 @@
 """Replays and drops, as a series of legs. Each leg reads the queue from its head, and may end at any point.
 
-Messages that stay are held unacked, and so keep their place. Where they are too many to hold, the queue is
+Messages that stay are held unacked, and so keep their place. Where they are too many for that, the queue is
 rotated through one full turn, which leaves them in the order that they had.
 """
 
@@ -25,6 +25,8 @@ from poisonpolicy.triage.ledger import FINGERPRINT_BYTES, Fate, Ledger
 _BATCH, _BATCH_BYTES, _BATCH_SECONDS = 2500, BUFFER_BYTES // 2, 2
 # Well within the broker's consumer timeout or, while we leave its socket unread, its send timeout of 30 s.
 _LEG_SECONDS, _CONGESTED_LEG_SECONDS = 120, 20
+# For each ack, the broker walks past all the messages that are held. So many cost as much as one rotation.
+_HELD_PER_ROTATION = 2500
 _WIND_DOWN_SECONDS = 5
 _TURN_SECONDS = 0.01
 
@@ -106,12 +108,11 @@ class Move:
         began = None
         while ledger.wants_more:
             room = reader.prefetch - ledger.held
-            if room < min(_BATCH, reader.prefetch // 4 + 1, reader.depth - reader.count):
-                if ledger.seeking and not ledger.rotating and ledger.unread > room:
-                    ledger.rotating = True
-                    return False
-                if room == 0 and ledger.rotating and ledger.unread:
-                    raise BlockedError("Too many messages at the head of the queue can only stay in place.")
+            if ledger.seeking and not ledger.rotating and _should_rotate(reader, ledger):
+                ledger.rotating = True
+                return False
+            if room == 0 and ledger.rotating and ledger.unread and reader.count < reader.depth:
+                raise BlockedError("Too many messages at the head of the queue can only stay in place.")
             batch, is_last = await self._gather(reader, ledger, room)
             await forwarder.until_in_flight(0)
             if batch:
@@ -191,3 +192,13 @@ class Move:
         letter.delivery.ack()
         queue.floor -= 1
         self.progress.processed += 1
+
+
+def _should_rotate(reader: Reader, ledger: Ledger) -> bool:
+    room = reader.prefetch - ledger.held
+    if room < min(_BATCH, reader.prefetch // 4 + 1, reader.depth - reader.count, ledger.unread):
+        return True
+    if ledger.held < 2 * _HELD_PER_ROTATION:
+        return False
+    takes = min(ledger.allowance, ledger.unread * (reader.count - ledger.held) / reader.count)
+    return takes * ledger.held > _HELD_PER_ROTATION * (ledger.ahead - takes)
