@@ -12,6 +12,8 @@ from typing import Any
 
 import yaml
 
+from poisonpolicy import __version__
+
 Object = dict[str, Any]
 
 BASE = Path(__file__).with_name("base")
@@ -80,8 +82,8 @@ def files() -> dict[str, str]:
         "apiVersion": "v2",
         "name": project["name"],
         "description": project["description"],
-        "version": project["version"],
-        "appVersion": project["version"],
+        "version": __version__,
+        "appVersion": __version__,
         # For native sidecars.
         "kubeVersion": ">=1.29.0-0",
     }

@@ -6,13 +6,14 @@ takes its messages holds the queue and the release in the same way.
 """
 
 from enum import StrEnum
-from importlib.metadata import version
+
+from poisonpolicy import __version__
 
 QUEUE_PROPERTY = "poisonpolicy_queue"
 CAUSE_PROPERTY = "poisonpolicy_paused"
 RELEASE_PROPERTY = "poisonpolicy_release"
 
-RELEASE = version("poisonpolicy")
+RELEASE = __version__
 
 
 class PauseCause(StrEnum):

@@ -2,11 +2,11 @@
 
 import json
 import sys
-from importlib.metadata import version
 from typing import Any
 
 from jsonpatch import JsonPatchException, JsonPointerException, apply_patch
 
+from poisonpolicy import __version__
 from poisonpolicy.plugin import manifests
 from poisonpolicy.plugin.dialect import dump_yaml
 from poisonpolicy.plugin.manifests import Finding, Manifest
@@ -22,7 +22,7 @@ _WORKLOAD_TEMPLATE = ("spec", "template")
 
 def run(paths: list[str], recursive: bool, image: str | None, output: Format | None) -> None:
     found, results, changed = manifests.read(paths, recursive), [], []
-    image = image or f"localhost/poisonpolicy:{version('poisonpolicy')}"
+    image = image or f"localhost/poisonpolicy:{__version__}"
     for manifest in found.manifests:
         result, findings = injected(manifest, image)
         results.append(result)

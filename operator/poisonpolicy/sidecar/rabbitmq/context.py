@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Mapping
 from dataclasses import replace
 from typing import Any
 
-from poisonpolicy.api.pauses import QUEUE_PROPERTY, RELEASE, RELEASE_PROPERTY, PauseCause
+from poisonpolicy.api.pauses import PauseCause
 from poisonpolicy.api.settings import Ordering
 from poisonpolicy.brokers.rabbitmq.letters import Letter
 from poisonpolicy.brokers.rabbitmq.link import Link, dial
@@ -50,9 +50,6 @@ class Context:
 
     async def dial(self, role: str, properties: Mapping[str, str] | None = None) -> Link:
         name = f"poisonpolicy {self.settings.namespace}/{self.settings.policy} {socket.gethostname()} {role}"
-        if role == "intake":
-            # One connection a sidecar says so, and the operator counts them.
-            properties = {QUEUE_PROPERTY: self.names.queue, RELEASE_PROPERTY: RELEASE}
         return await dial(self.endpoint, name, properties)
 
     def watch_filing(self, filing: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack
 
+from poisonpolicy.api.pauses import QUEUE_PROPERTY, RELEASE, RELEASE_PROPERTY
 from poisonpolicy.brokers.rabbitmq.link import Link
 from poisonpolicy.sidecar.log import now_ms
 from poisonpolicy.sidecar.rabbitmq.context import HAND_OVER_SECONDS, STOP_NOTICE_SECONDS, Context
@@ -36,7 +37,10 @@ class Session:
         context = self._context
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._filer.close)
-            link = await context.dial("intake")
+            # The operator counts sidecars by these properties, so only this link has them.
+            link = await context.dial(
+                "intake", {QUEUE_PROPERTY: context.names.queue, RELEASE_PROPERTY: RELEASE}
+            )
             stack.push_async_callback(link.close)
             link.byte_budget = context.pod.byte_budget
             # Its own link: a fetch must not queue behind deliveries that we have stopped reading.
