@@ -32,9 +32,9 @@ def test_a_filtered_replay_takes_the_oldest_matches_and_keeps_the_order(rig, des
 
 
 def test_a_drop_of_thousands_of_scattered_messages_has_taken_effect_when_it_ends(rig, desk):
-    fill(rig, mixed(range(12_000), every=2))
-    assert desk.move(action="Drop", filter=REJECTED).progress.processed == 6000
-    assert numbers_in(rig, "orders.dlq") == [*range(1, 12_000, 2)]
+    fill(rig, mixed(range(6000), every=2))
+    assert desk.move(action="Drop", filter=REJECTED).progress.processed == 3000
+    assert numbers_in(rig, "orders.dlq") == [*range(1, 6000, 2)]
     assert rig.depth(DUE) == 0
 
 

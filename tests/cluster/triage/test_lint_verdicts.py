@@ -36,7 +36,6 @@ def replay(wanted):
 
 
 VALID = [
-    *(json.dumps(manifest) for manifest, field in SPECS if field is None),
     *(policy(f"  maxRetries: {it}") for it in ("3.0", "1e1", "010", "09", "0o10", "0x10", "1_0", "+1", "~")),
     *(
         policy(f"  queue: {{name: {it}}}")
@@ -61,7 +60,6 @@ VALID = [
     POD % "poisonpolicy.dev/policies: orders",
 ]
 INVALID = [
-    *(json.dumps(manifest) for manifest, field in SPECS if field),
     *(policy(f"  maxRetries: {it}") for it in ("3.5", "1:20", "1e9", "three")),
     *(policy(f"  queue: {{name: {it}}}") for it in ("n", "off", "1e3", "0o7", ".5", ".inf")),
     policy("  maxRetries: 2\n  maxRetries: -1"),
@@ -114,6 +112,13 @@ def test_lint_refuses_just_the_files_that_the_cluster_refuses(kubectl, tmp_path)
     findings = Plugin().json("lint", "-f", tmp_path, code=1)["findings"]
     assert by_cluster == set(INVALID)
     assert {texts[it["file"]] for it in findings if it["severity"] == "error"} == set(INVALID)
+
+
+def test_lint_gives_the_verdicts_that_the_api_server_is_known_to_give_on_specs(tmp_path):
+    for number, (manifest, _) in enumerate(SPECS):
+        (tmp_path / f"{number}.json").write_text(json.dumps(manifest))
+    refused = {int(Path(it["file"]).stem) for it in Plugin().json("lint", "-f", tmp_path, code=1)["findings"]}
+    assert refused == {number for number, (_, field) in enumerate(SPECS) if field}
 
 
 def test_inject_makes_the_pod_that_the_webhook_makes(kubectl):

@@ -26,7 +26,8 @@ _BATCH, _BATCH_BYTES, _BATCH_SECONDS = 2500, BUFFER_BYTES // 2, 2
 # Well within the broker's consumer timeout or, while we leave its socket unread, its send timeout of 30 s.
 _LEG_SECONDS, _CONGESTED_LEG_SECONDS = 120, 20
 # For each ack, the broker walks past all the messages that are held. So many cost as much as one rotation.
-_HELD_PER_ROTATION = 2500
+_HELD_PER_ROTATION = 500
+_ALWAYS_HELD = 4000
 _WIND_DOWN_SECONDS = 5
 _TURN_SECONDS = 0.01
 
@@ -198,7 +199,7 @@ def _should_rotate(reader: Reader, ledger: Ledger) -> bool:
     room = reader.prefetch - ledger.held
     if room < min(_BATCH, reader.prefetch // 4 + 1, reader.depth - reader.count, ledger.unread):
         return True
-    if ledger.held < 2 * _HELD_PER_ROTATION:
+    if ledger.held <= _ALWAYS_HELD:
         return False
     takes = min(ledger.allowance, ledger.unread * (reader.count - ledger.held) / reader.count)
     return takes * ledger.held > _HELD_PER_ROTATION * (ledger.ahead - takes)
