@@ -1,5 +1,7 @@
 """One broker, several namespaces."""
 
+from itertools import count
+
 from poisonpolicy.topology.tenancy import claim_parameter
 from tests.support.health import kstatus
 from tests.support.policies import COUNTS, SIDECAR, message, policy, secret
@@ -100,6 +102,13 @@ def test_a_claim_holds_across_message_brokers_and_outlives_its_policy(team, gues
     guest.apply("orders", "QueueClaimed")
     team.kubectl("delete", "pp", "orders")
     parameter = claim_parameter(team.vhost.name, "orders")
-    eventually(lambda: f"clear_global_parameter {parameter}" in message(guest.read("orders")), interval=0.5)
+    # Edits, so as not to wait for the next drift check.
+    retries = count(4)
+    eventually(
+        lambda: (
+            f"clear_global_parameter {parameter}"
+            in message(guest.apply("orders", "QueueClaimed", maxRetries=next(retries)))
+        )
+    )
     team.vhost.api("DELETE", "global-parameters", parameter)
     guest.wait("orders")

@@ -117,10 +117,9 @@ def test_whatever_is_removed_or_changed_by_hand_comes_back_with_an_event(team):
     team.kubectl.apply(policy("plain", maxRetries=1), policy("other", consumer=SIDECAR))
     team.apply("orders", queue=bound("a"), consumer=SIDECAR)
     team.wait("plain")
-    team.apply(
-        "stalled", queue={"bindings": [{"exchange": "amq.topic", "routingKey": "a"}]}, consumer=SIDECAR
-    )
-    team.apply("stalled", "QueueConflict", queue={"type": "classic"}, consumer=SIDECAR)
+    for key, kind, reason in (("a", "topic", "Reconciled"), ("b", "direct", "ExchangeConflict")):
+        binding = {"exchange": "amq.topic", "exchangeType": kind, "routingKey": key}
+        team.apply("stalled", reason, queue={"bindings": [binding]}, consumer=SIDECAR)
     team.wait("other")
     vhost, queues, login = team.vhost, team.vhost.names("queues"), team.login("orders")
 
@@ -145,8 +144,7 @@ def test_whatever_is_removed_or_changed_by_hand_comes_back_with_an_event(team):
     assert vhost.api("GET", "users", login[0])["tags"] != ["administrator"]
     # As the last spec that was not refused had it.
     assert vhost.bindings("stalled") == {("amq.topic", "a")}
-    assert vhost.api("GET", "queues", vhost.name, "stalled")["arguments"]["x-queue-type"] == "quorum"
-    team.wait("stalled", "QueueConflict")
+    team.wait("stalled", "ExchangeConflict")
     for name in ("orders", "other", "stalled"):
         assert Settings.from_json(team.secret(name)["settings.json"]).policy == name
         with vhost.channel(*team.login(name)) as channel:
