@@ -21,7 +21,7 @@ from poisonpolicy.verdict.events import Report
 from poisonpolicy.verdict.judge import Judge
 
 # The preStop hook starts together with the app's shutdown, and may take this long to reach us.
-STOP_NOTICE_SECONDS = 2
+STOP_NOTICE_SECONDS = 3
 # An app that is down for longer than this gives its messages up to other replicas.
 HAND_OVER_SECONDS = 5
 _STUCK_COPY_SECONDS = 5
