@@ -70,7 +70,7 @@ class Ledger:
         self, fingerprint: bytes, *, matches: bool, newcomer: bool = False, movable: bool = True
     ) -> Fate:
         """A `newcomer` died after the action began, and has overtaken older messages."""
-        if self._reach >= 0 and (fate := self._counted_as(fingerprint)):
+        if self._reach >= 0 and (fate := self._counted_as(fingerprint, matches)):
             if movable:
                 return self._enter(fate, fingerprint)
             self._count(fate, -1)
@@ -108,8 +108,8 @@ class Ledger:
             }
         )
 
-    def _counted_as(self, fingerprint: bytes) -> Fate | None:
-        if self._spare > 0 and self._doubts[Fate.TAKE].resolve(fingerprint):
+    def _counted_as(self, fingerprint: bytes, matches: bool) -> Fate | None:
+        if matches and self._spare > 0 and self._doubts[Fate.TAKE].resolve(fingerprint):
             self._spare -= 1
             return Fate.TAKE
         if self._doubts[Fate.ROTATE].resolve(fingerprint):

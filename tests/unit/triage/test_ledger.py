@@ -44,3 +44,14 @@ def test_any_kills_leave_the_outcome_of_a_run_with_none(matching, limit, rotatin
     expected = [message for message, matches in enumerate(matching) if matches][:limit]
     assert taken == expected and saved.taken == len(expected)
     assert [it for it in queue if it < 1000] == [it for it in range(len(matching)) if it not in expected]
+
+
+def test_a_message_that_the_filter_passes_over_is_never_taken_for_its_twin_in_doubt():
+    # A fingerprint leaves out the routing key and the error, which a filter can tell apart.
+    twin = bytes(FINGERPRINT_BYTES)
+    cursor = Cursor.model_validate({"policyUid": "", "window": 2, "ahead": 2})
+    for _ in ("killed before its ack", "resumed"):
+        ledger = Ledger(cursor, None, 2)
+        assert [ledger.decide(twin, matches=it) for it in (False, True)] == [Fate.HOLD, Fate.TAKE]
+        cursor = ledger.cursor()
+    assert cursor.taken == 1
