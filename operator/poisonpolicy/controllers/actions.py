@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 from poisonpolicy.api.action import FINISHED, DeadLetterAction, Phase
 from poisonpolicy.controllers.action_run import ActionRun, Slots
@@ -13,9 +13,10 @@ from poisonpolicy.controllers.topology import TopologyController
 from poisonpolicy.kube.client import KubernetesError, Object
 from poisonpolicy.kube.resources import Resources
 from poisonpolicy.kube.store import Key, Stored
+from poisonpolicy.triage.record import format_time
 
 # The plugin deletes its peeks. This is for those whose plugin was killed.
-_RESULT_SECONDS = 300
+_RESULT_LIFETIME = timedelta(minutes=5)
 _SWEEP_SECONDS = 30
 
 _Action = Stored[DeadLetterAction]
@@ -30,7 +31,6 @@ class ActionController:
         self._slots = Slots()
         # By policy.
         self._running: dict[Key, tuple[ActionRun, asyncio.Task[None]]] = {}
-        self._results_since: dict[str, float] = {}
 
     def dead_letters_at_least(self, policy_uid: str) -> int:
         return next((run.floor for run, _ in self._running.values() if run.policy_uid == policy_uid), 0)
@@ -85,11 +85,10 @@ class ActionController:
             await self._write(item, item.status | {"message": message})
 
     async def _remove_old_results(self) -> None:
-        now = time.monotonic()
-        holders = [item for item in self._resources.actions if "result" in item.status]
-        self._results_since = {item.uid: self._results_since.get(item.uid, now) for item in holders}
-        for item in holders:
-            if now - self._results_since[item.uid] > _RESULT_SECONDS:
+        # Times in this one format sort as text.
+        oldest = format_time(datetime.now(UTC) - _RESULT_LIFETIME)
+        for item in self._resources.actions:
+            if "result" in item.status and item.status.get("finishedAt", "") < oldest:
                 await self._write(item, {key: value for key, value in item.status.items() if key != "result"})
 
     async def _write(self, item: _Action, status: Object) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from poisonpolicy.api.sealing import OneTimeKey
 from poisonpolicy.brokers.rabbitmq.forwarding import IN_FLIGHT
 from poisonpolicy.sandbox.kubectl import KubectlError
+from poisonpolicy.triage.record import format_time
 from tests.support.policies import SIDECAR, policy
 from tests.support.triage import dead, fill, mixed, numbers_in
 from tests.support.waiting import eventually
@@ -132,3 +134,17 @@ def test_an_action_waits_for_a_safe_queue_and_fails_for_what_cannot_pass(rig, te
 
     actions.wait("lost", "Failed", saying="does not exist")
     eventually(lambda: len(team.events("Failed")) == 2)
+
+
+def test_an_abandoned_result_is_removed_five_minutes_after_its_peek(rig, team, actions):
+    for name, minutes in (("fresh", 1), ("abandoned", 5)):
+        actions.apply(name, action="Peek", publicKey=OneTimeKey().public)
+        assert "result" in actions.wait(name)
+        earlier = {"status": {"finishedAt": format_time(datetime.now(UTC) - timedelta(minutes=minutes))}}
+        team.kubectl(
+            "patch", f"dla/{name}", "--subresource=status", "--type=merge", "-p", json.dumps(earlier)
+        )
+    # Any new action brings the next sweep forward.
+    actions.apply("count", dryRun=True)
+    eventually(lambda: "result" not in actions.status("abandoned"), timeout=90)
+    assert actions.status("abandoned")["phase"] == "Succeeded" and "result" in actions.status("fresh")
