@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from poisonpolicy.plugin.actions import Action, StalledError, look
-from poisonpolicy.plugin.cluster import Cluster, Object
+from poisonpolicy.plugin.cluster import ACTIONS, Cluster, Object
 from poisonpolicy.plugin.errors import PluginError
 from poisonpolicy.plugin.options import Format, Target
 from poisonpolicy.plugin.terminal import counted, err, line, safe, show, show_data
@@ -33,6 +33,7 @@ def run(target: Target, spec: Object, manner: Manner) -> None:
             _report(counting, count["message"] if spec["dryRun"] else nothing, manner.output)
             return
         _confirm(cluster, spec, count, exact)
+        _check_count_stands(cluster, spec, count)
         if exact:
             # More may die while the user reads the question. The answer was not about those.
             spec = spec | {"limit": count["matched"]}
@@ -69,6 +70,18 @@ def _confirm(cluster: Cluster, spec: Object, count: Object, exact: bool) -> None
         raise PluginError(
             f"nothing was {_DONE[spec['action']]}" + ("" if answer else ". --yes skips the question")
         )
+
+
+def _check_count_stands(cluster: Cluster, spec: Object, count: Object) -> None:
+    """If another action takes the messages that were counted, newer ones would go in their place."""
+    for other in cluster.list(ACTIONS):
+        its, ended = other["spec"], other["status"].get("finishedAt")
+        moves = its["policy"] == spec["policy"] and its["action"] in _DONE and not its.get("dryRun")
+        if moves and (ended is None or ended > count["startedAt"]):
+            raise PluginError(
+                f"nothing was {_DONE[spec['action']]}: DeadLetterAction {other['metadata']['name']} came "
+                "after the count, which may no longer hold. Run the command again"
+            )
 
 
 def _follow(action: Action, spec: Object) -> None:

@@ -103,6 +103,18 @@ def test_nothing_is_dropped_without_a_filter_or_all_and_a_yes(rig, poison):
     assert (numbers_in(rig, "orders.dlq"), rig.depth(DUE)) == ([9], 0)
 
 
+def test_a_yes_drops_nothing_once_another_action_has_taken_what_was_counted(rig, poison, actions):
+    fill(rig, mixed(range(3)))
+    with poison.start("drop", "orders", "--all") as asking:
+        assert asking.stderr.read(len("Drop 3 of 3")) == "Drop 3 of 3"
+        actions.apply("colleague")
+        actions.wait("colleague")
+        fill(rig, mixed(range(3, 6)))
+        assert "DeadLetterAction colleague" in asking.communicate("y\n")[1] and asking.returncode == 1
+    assert poison("drop", "orders", "--all", "--limit=1", stdin="y\n").stdout.startswith("Dropped 1 of 3")
+    assert numbers_in(rig, "orders.dlq") == [4, 5]
+
+
 def test_a_replay_shows_progress_and_ctrl_c_stops_it(rig, poison, actions):
     fill(rig, mixed(range(2000)))
     assert re.search(
