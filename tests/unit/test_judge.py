@@ -26,6 +26,7 @@ REPORTS = st.builds(
     retry_after_ms=st.none() | st.integers(0, 10**9),
     alone=st.booleans(),
     others_succeeded=st.booleans(),
+    hearsay=st.booleans(),
     stopping=st.sampled_from([False, False, False, True]),
 )
 FAILED, DONE = Report(Event.FAILED), Report(Event.DONE)
@@ -96,6 +97,8 @@ class Court(RuleBasedStateMachine):
         assert not (report.stopping and attempts + crashes)
         if crashes:
             assert report.alone and report.event in (Event.CUT, Event.REDELIVERED)
+        if crashes and report.event is Event.REDELIVERED and report.hearsay:
+            assert before.doubted
         if attempts and report.event is Event.TIMED_OUT:
             assert report.alone or report.others_succeeded
         elif attempts and report.event is Event.BUSY:

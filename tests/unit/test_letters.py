@@ -39,7 +39,9 @@ PROPERTIES = st.builds(
         ["content_type", "message_id", "type", "user_id", "expiration", "reply_to"], st.none() | SHORT
     ),
 ).map(lambda properties: b"".join(properties.encode()))
-HISTORIES = st.builds(History, st.integers(0, 10**5), st.integers(0, 9), st.none() | st.integers(0, 2**50))
+HISTORIES = st.builds(
+    History, st.integers(0, 10**5), st.integers(0, 9), st.none() | st.integers(0, 2**50), st.booleans()
+)
 REQUESTS = Requests(
     Settings("shop", "orders", Rules(), App(8080), RabbitMQ((("localhost", 5672),), "orders"))
 )

@@ -1,6 +1,7 @@
 """What the policies of one pod share."""
 
 import asyncio
+import time
 from dataclasses import dataclass, field
 
 from poisonpolicy.sidecar.gate import Gate
@@ -13,6 +14,7 @@ BYTE_BUDGET = 32 * 1024 * 1024
 @dataclass
 class Pod:
     policies: int
+    started: float = field(default_factory=time.monotonic)
     gate: Gate = field(default_factory=Gate)
     tallies: Tallies = field(default_factory=Tallies)
     # Set for good once the pod is shutting down.

@@ -11,6 +11,8 @@ class History:
     attempts: int = 0
     crashes: int = 0
     busy_since: int | None = None
+    # It has once been spared a crash that nobody could vouch for.
+    doubted: bool = False
 
 
 class Event(Enum):
@@ -39,6 +41,8 @@ class Report:
     # The app had no other message at the time.
     alone: bool = False
     others_succeeded: bool = False
+    # A solo run broke off elsewhere. Its pod may have died, or only lost the broker.
+    hearsay: bool = False
     # The pod is shutting down.
     stopping: bool = False
 

@@ -32,6 +32,8 @@ def weigh(rules: Rules, history: History, report: Report, now: int) -> Verdict |
     match report.event:
         case Event.DONE:
             return Done()
+        case Event.REDELIVERED if report.hearsay and not history.doubted:
+            return Isolate(replace(history, doubted=True))
         case Event.CUT | Event.REDELIVERED if report.alone and not report.stopping:
             return _crash(rules, history)
         case Event.CUT | Event.REDELIVERED:

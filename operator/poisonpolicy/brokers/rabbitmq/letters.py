@@ -27,6 +27,7 @@ ROUTING_KEY = PREFIX + b"routing-key"
 ATTEMPTS = PREFIX + b"attempts"
 CRASHES = PREFIX + b"crashes"
 BUSY_SINCE = PREFIX + b"busy-since"
+DOUBTED = PREFIX + b"doubted"
 REASON = PREFIX + b"reason"
 ERROR = PREFIX + b"error"
 FIRST_FAILED_AT = PREFIX + b"first-failed-at"
@@ -156,6 +157,8 @@ class Letter:
         marks[CRASHES] = integer(self.history.crashes)
         if self.history.busy_since is not None:
             marks[BUSY_SINCE] = integer(self.history.busy_since)
+        if self.history.doubted:
+            marks[DOUBTED] = integer(1)
         for name, moved in _MOVED_FIELDS.items():
             if name in self.fields:
                 marks[moved] = string(self.fields[name])
@@ -196,6 +199,7 @@ class Letter:
             max(as_integer(self.marks.get(ATTEMPTS)) or 0, 0),
             max(as_integer(self.marks.get(CRASHES)) or 0, 0),
             as_integer(self.marks.pop(BUSY_SINCE, None)),
+            self.marks.pop(DOUBTED, None) is not None,
         )
         for field, moved in _MOVED_FIELDS.items():
             if moved in self.marks:

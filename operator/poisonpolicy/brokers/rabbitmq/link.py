@@ -73,7 +73,7 @@ class Link(asyncio.Protocol):
         self._reply: asyncio.Future[Any] = self._loop.create_future()
         self._unsettled: dict[int, int] = {}
         self._acked: list[int] = []
-        self.held_bytes = 0
+        self._held_bytes = 0
         self._reading = True
         self._unread_since = 0.0
         self._why_closed = "the link is not open"
@@ -141,12 +141,12 @@ class Link(asyncio.Protocol):
 
     def overdraw(self) -> None:
         """Raise the budget to what is held, so that one message at a time is read beyond it."""
-        self.byte_budget = max(self.byte_budget, self.held_bytes)
+        self.byte_budget = max(self.byte_budget, self._held_bytes)
         self._read()
 
     @property
     def budget_used(self) -> float:
-        return self.held_bytes / self.byte_budget
+        return self._held_bytes / self.byte_budget
 
     @property
     def seconds_unread(self) -> float:
@@ -185,9 +185,9 @@ class Link(asyncio.Protocol):
 
     def keep(self, tag: int) -> None:
         """Leave it unsettled for good, and no longer count its bytes."""
-        self.held_bytes -= self._unsettled[tag]
+        self._held_bytes -= self._unsettled[tag]
         self._unsettled[tag] = 0
-        if not self._reading and self.held_bytes <= self.byte_budget:
+        if not self._reading and self._held_bytes <= self.byte_budget:
             self._read()
 
     def _flush_acks(self) -> None:
@@ -205,16 +205,16 @@ class Link(asyncio.Protocol):
     def _hold(self, delivery: Delivery) -> None:
         delivery.link = self
         self._unsettled[delivery.tag] = size = len(delivery.body) + len(delivery.properties)
-        self.held_bytes += size
-        if self.held_bytes > self.byte_budget and self._reading and self.is_open:
+        self._held_bytes += size
+        if self._held_bytes > self.byte_budget and self._reading and self.is_open:
             self._reading = False
             self._unread_since = self._loop.time()
             self._transport.pause_reading()
             self._excuse_silence()
 
     def _release(self, tag: int) -> None:
-        self.held_bytes -= self._unsettled.pop(tag)
-        if not self._reading and self.held_bytes <= self.byte_budget:
+        self._held_bytes -= self._unsettled.pop(tag)
+        if not self._reading and self._held_bytes <= self.byte_budget:
             self._read()
 
     def _read(self) -> None:

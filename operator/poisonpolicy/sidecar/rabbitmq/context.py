@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from collections.abc import Coroutine, Mapping
 from dataclasses import replace
 from typing import Any
@@ -25,6 +26,7 @@ STOP_NOTICE_SECONDS = 3
 # An app that is down for longer than this gives its messages up to other replicas.
 HAND_OVER_SECONDS = 5
 _STUCK_COPY_SECONDS = 5
+_JUST_STARTED_SECONDS = 10
 
 
 class Context:
@@ -45,6 +47,7 @@ class Context:
         # Solo runs that lost their broker connection. They come back looking like crashes, and were not.
         self.interrupted_runs = 0
         self.interrupted_head = False
+        self.has_lost_a_session = False
         # When each copy that is not yet safe was first tried, oldest first.
         self.filings: dict[asyncio.Task[None], float] = {}
 
@@ -58,15 +61,23 @@ class Context:
         task.add_done_callback(self.filings.pop)
         return task
 
+    @property
+    def just_started(self) -> bool:
+        """Whether a solo run that broke off may well have been that of this pod's previous process."""
+        return not self.has_lost_a_session and time.monotonic() - self.pod.started < _JUST_STARTED_SECONDS
+
     def in_context(self, report: Report) -> Report:
         return replace(report, stopping=True) if self.pod.stopping.is_set() else report
 
     def log(self, event: str, **fields: object) -> None:
         log(event, policy=self.settings.policy, **fields)
 
+    def longest_filing_seconds(self) -> float:
+        now = asyncio.get_running_loop().time()
+        return now - next(iter(self.filings.values()), now)
+
     def pause_cause(self) -> PauseCause | None:
-        oldest = next(iter(self.filings.values()), float("inf"))
-        if asyncio.get_running_loop().time() - oldest > _STUCK_COPY_SECONDS:
+        if self.longest_filing_seconds() > _STUCK_COPY_SECONDS:
             return PauseCause.COPY_REFUSED
         now = now_ms()
         cause = self.judge.pause_cause(now) or self.head_judge.pause_cause(now)

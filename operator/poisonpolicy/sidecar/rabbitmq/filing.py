@@ -16,7 +16,7 @@ from poisonpolicy.verdict.judge import Ruling
 
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.05, 2
 # A pod that dies between a copy and its ack leaves a duplicate. Where it may well die, copies finish first.
-_PROMPT_COPY_SECONDS = 1
+PROMPT_COPY_SECONDS = 1
 _EXCHANGE_TRIES, _EXCHANGE_WAIT_SECONDS, _EXCHANGE_SECONDS = 3, 0.1, 3
 
 
@@ -46,13 +46,13 @@ class Filer:
             else:
                 filing = self._context.watch_filing(self.file(ruling))
                 if ruling.report.event is Event.REDELIVERED:
-                    self._context.pod.gate.hush(filing, _PROMPT_COPY_SECONDS)
+                    self._context.pod.gate.hush(filing, PROMPT_COPY_SECONDS)
 
     async def catch_up(self) -> None:
         """Wait for the copies that are under way, but not for those that are stuck."""
-        recent = asyncio.get_running_loop().time() - _PROMPT_COPY_SECONDS
+        recent = asyncio.get_running_loop().time() - PROMPT_COPY_SECONDS
         if under_way := [task for task, began in self._context.filings.items() if began > recent]:
-            await asyncio.wait(under_way, timeout=_PROMPT_COPY_SECONDS)
+            await asyncio.wait(under_way, timeout=PROMPT_COPY_SECONDS)
 
     async def file(self, ruling: Ruling[Letter]) -> None:
         letter, report, verdict = ruling
@@ -87,7 +87,7 @@ class Filer:
 
     def _charge(self, letter: Letter, report: Report, history: History) -> None:
         self._context.tally.crashes += history.crashes - letter.history.crashes
-        if history != letter.history and report.event is not Event.UNTRIED:
+        if history != letter.history and history.doubted == letter.history.doubted:
             letter.record_failure(
                 f"{report.summary}: {report.detail}" if report.detail else report.summary, now_ms()
             )

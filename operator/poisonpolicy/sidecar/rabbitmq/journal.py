@@ -27,6 +27,7 @@ class Entry:
     attempts: int
     crashes: int
     busy_since: int | None
+    doubted: bool
     not_before: int
     # Written before a solo run and cleared after it, so whoever finds it set knows that the pod died.
     running: bool

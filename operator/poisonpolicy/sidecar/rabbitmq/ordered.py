@@ -110,9 +110,12 @@ class _Line:
         if entry is None:
             return None, 0
         letter.id = bytes.fromhex(entry.id_hex)
-        letter.history = History(entry.attempts, entry.crashes, entry.busy_since)
+        letter.history = History(entry.attempts, entry.crashes, entry.busy_since, entry.doubted)
         self._breaker.wary, self._breaker.opened_at = entry.wary, entry.failing_since
-        return replace(DIED_ALONE, alone=not interrupted) if entry.running else None, entry.not_before
+        broke_off = replace(
+            DIED_ALONE, alone=not interrupted, hearsay=not (interrupted or self._context.just_started)
+        )
+        return broke_off if entry.running else None, entry.not_before
 
     async def _wait_until(self, not_before: int) -> bool:
         """False where this consumer's time is over."""
@@ -150,6 +153,7 @@ class _Line:
             history.attempts,
             history.crashes,
             history.busy_since,
+            history.doubted,
             not_before,
             running,
             self._breaker.wary,

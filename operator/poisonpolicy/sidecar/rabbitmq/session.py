@@ -62,6 +62,7 @@ class Session:
                 )
             finally:
                 context.tally.connected = False
+                context.has_lost_a_session = True
                 self._intake.stop()
                 # They go back to the broker with the links. A crash that awaits its ruling is heard again.
                 context.judge.dismiss()

@@ -1,7 +1,7 @@
 """Running suspects alone, to find the one that kills.
 
 This needs no state in the pod. A suspect is fetched only when nothing else runs and the app answers, so one
-that arrives redelivered was running alone when its pod died.
+that arrives redelivered was running alone when its pod died, or lost the broker.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from poisonpolicy.brokers.rabbitmq.link import Link, LinkError
 from poisonpolicy.sidecar.client import UNTRIED
 from poisonpolicy.sidecar.log import now_ms
 from poisonpolicy.sidecar.rabbitmq.context import STOP_NOTICE_SECONDS, Context
-from poisonpolicy.sidecar.rabbitmq.filing import Filer
+from poisonpolicy.sidecar.rabbitmq.filing import PROMPT_COPY_SECONDS, Filer
 from poisonpolicy.sidecar.waiting import is_set_within, until
 from poisonpolicy.verdict.events import Event, Report
 from poisonpolicy.verdict.judge import PROBE_INTERVAL_MS
@@ -34,6 +34,8 @@ class Suspects:
         self._crashes: set[asyncio.Task[None]] = set()
         self._active = True
         self._running_alone = False
+        # What the previous process died with is the first thing in the queue.
+        self._first_look = context.just_started
         # A suspect is out of its queue and has no verdict yet.
         self._in_hand = False
         filer.on_suspect = self._announced.set
@@ -55,6 +57,7 @@ class Suspects:
                 if self._active:
                     await self._take_turn()
                 else:
+                    self._first_look = False
                     await is_set_within(self._announced, _POLL_SECONDS)
                     self._active = True
         except (LinkError, asyncio.CancelledError):
@@ -65,7 +68,11 @@ class Suspects:
 
     async def _take_turn(self) -> None:
         context, judge, gate = self._context, self._context.judge, self._context.pod.gate
+        if context.halted.is_set():
+            await asyncio.Event().wait()
         await context.client.health.until_up()
+        # A suspect whose copy got stuck would stay unacked, and be blamed for whatever happened next.
+        await until(lambda: context.longest_filing_seconds() < PROMPT_COPY_SECONDS, float("inf"))
         await asyncio.sleep(judge.wait_ms(now_ms()) / 1000)
         # Others may as well go on while a request that has timed out runs to its end.
         await until(lambda: not gate.overdue, context.settings.app.timeout_ms / 1000)
@@ -90,8 +97,7 @@ class Suspects:
         """Returns whether the next can follow at once."""
         context = self._context
         await self._filer.catch_up()
-        backed_up = context.filings and self._link.held_bytes > context.pod.byte_budget
-        if backed_up or context.halted.is_set() or context.judge.wait_ms(now_ms()):
+        if context.filings or context.halted.is_set() or context.judge.wait_ms(now_ms()):
             return False
         self._in_hand = True
         delivery = await self._link.get(context.names.suspects)
@@ -113,6 +119,7 @@ class Suspects:
     async def _try(self, letter: Letter) -> Report:
         context = self._context
         if not letter.delivery.redelivered:
+            self._first_look = False
             context.judge.starting(now_ms())
             report = await context.client.call_alone(letter)
             # The app went down before it saw the message, which stays a suspect.
@@ -120,7 +127,7 @@ class Suspects:
         if context.interrupted_runs:
             context.interrupted_runs -= 1
             return replace(DIED_ALONE, alone=False)
-        return DIED_ALONE
+        return replace(DIED_ALONE, hearsay=not self._first_look)
 
     async def _hear_crash(self, letter: Letter, report: Report) -> None:
         await is_set_within(self._context.pod.stopping, STOP_NOTICE_SECONDS)
