@@ -154,6 +154,15 @@ spec:
                 default: false
                 description: Says that having no filter is meant. A Drop needs one or the other.
                 type: boolean
+              deadBy:
+                maxLength: 35
+                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                type: string
+                x-kubernetes-validations:
+                - message: must be a time such as 2026-05-04T03:02:01Z
+                  rule: timestamp(self) >= timestamp('0001-01-01T00:00:00Z')
+                description: Leave messages that died after this time. Unlike filter.until, it allows those of unknown
+                  age.
               limit:
                 maximum: 2147483647
                 minimum: 1

@@ -102,6 +102,8 @@ class ActionSpec(Model):
     """Which dead letters. They must meet every criterion that is given."""
     all: StrictBool = False
     """Says that having no filter is meant. A Drop needs one or the other."""
+    dead_by: Time | None = None
+    """Leave messages that died after this time. Unlike filter.until, it allows those of unknown age."""
     limit: Annotated[StrictInt, Field(ge=1, le=2**31 - 1)] | None = None
     """The most messages to act on, oldest first. A Peek returns 10 by default, and 1000 at most."""
     rate_per_second: Annotated[StrictInt, Field(ge=1, le=1_000_000)] | None = None

@@ -5,12 +5,14 @@ Nothing of a message goes into status, an Event or the log, except sealed.
 
 import asyncio
 import hashlib
+import json
 import logging
 import time
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from http import HTTPStatus
 from typing import TypeVar
 
 from poisonpolicy.api.action import (
@@ -35,7 +37,7 @@ from poisonpolicy.controllers.topology import TopologyController
 from poisonpolicy.kube.client import KubernetesError, Object, timestamp
 from poisonpolicy.kube.resources import Resources, patiently
 from poisonpolicy.kube.store import Key, Stored
-from poisonpolicy.triage.filters import selector
+from poisonpolicy.triage.filters import selector_of
 from poisonpolicy.triage.findings import Causes, Count, Messages
 from poisonpolicy.triage.record import format_time
 
@@ -44,6 +46,10 @@ _POLICY_GRACE_SECONDS = 10
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 15
 _DONE = {Verb.PEEK: "Peeked", Verb.REPLAY: "Replayed", Verb.DROP: "Dropped"}
 _FAILED = "Failed"
+_MOST_REFUSALS = 3
+_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
+# By default etcd stores 1.5 MiB, metadata included.
+_LARGE_BYTES = 2**20
 
 _T = TypeVar("_T")
 
@@ -111,11 +117,11 @@ class ActionRun:
         async def attempt(queue: DeadLetterQueue) -> tuple[Count, Extent]:
             findings = _findings(spec)
             await self._begin()
-            if spec.dry_run and spec.filter is None:
+            if spec.dry_run and spec.filter is None and spec.dead_by is None:
                 total = await count_all(queue)
                 findings.matched = min(total, spec.limit or total)
                 return findings, Extent(total, total)
-            return findings, await browse(queue, selector(spec.filter), findings)
+            return findings, await browse(queue, selector_of(spec), findings)
 
         findings, extent = await self._persist(attempt, self._slots.reads)
         counts = {"total": extent.total, "examined": extent.examined, "matched": findings.matched}
@@ -152,7 +158,7 @@ class ActionRun:
         return done
 
     async def _prepare(self, spec: ActionSpec, queue: DeadLetterQueue) -> Move:
-        if "cursor" in self._status:
+        if resumed := "cursor" in self._status:
             cursor = Cursor.model_validate(self._status["cursor"])
             unread = self._status["total"] - self._status["examined"]
             progress = Progress(cursor, unread, self._status["processed"])
@@ -170,7 +176,7 @@ class ActionRun:
         await save()
         # Keyed with a secret, or whoever reads status could test guesses at a payload.
         key = hashlib.sha256(f"{self.uid}{queue.login.password}".encode()).digest()
-        return Move(spec, progress, datetime.fromisoformat(self._status["startedAt"]), key, save)
+        return Move(spec, progress, datetime.fromisoformat(self._status["startedAt"]), key, save, resumed)
 
     def _counts(self, progress: Progress) -> Object:
         return {
@@ -228,7 +234,13 @@ class ActionRun:
 
     async def _finish(self, phase: Phase, message: str) -> None:
         self._status.pop("cursor", None)
-        await self._write({"phase": phase, "message": message, "finishedAt": _now()})
+        try:
+            await self._write({"phase": phase, "message": message, "finishedAt": _now()})
+        except BlockedError as error:
+            if self._status.pop("result", None):
+                self._status["processed"], message = 0, str(error)
+            phase = Phase.FAILED if self._item.spec.get("action") == Verb.PEEK else phase
+            await self._write({"phase": phase, "message": message}, insist=True)
         spec = self._item.spec
         done = "DryRun" if spec.get("dryRun") else _DONE.get(spec.get("action", ""), "")
         await self._announce(done if phase is Phase.SUCCEEDED else _FAILED, message)
@@ -242,18 +254,34 @@ class ActionRun:
         except KubernetesError as error:
             log.warning("%s", error)
 
-    async def _write(self, changes: Object) -> None:
+    async def _write(self, changes: Object, *, insist: bool = False) -> None:
         """It cannot succeed once the action is deleted, so nothing more is touched from then on."""
         self._status |= changes
         self._status |= action_health(self.uid, self._item.generation, self._status, timestamp())
-        actions = self._resources.actions
+        actions, refusals = self._resources.actions, 0
 
         async def patch() -> None:
+            nonlocal refusals
             latest = actions.get(self._item.key)
             item = latest if latest and latest.uid == self.uid else self._item
-            await actions.patch_status(item, self._status)
+            try:
+                await actions.patch_status(item, self._status)
+            except KubernetesError as error:
+                refusals = refusals + 1 if self._is_refusal(error) else 0
+                if insist or refusals < _MOST_REFUSALS:
+                    raise
+                raise BlockedError(
+                    f"The Kubernetes API keeps refusing this action's status (HTTP {error.http_status}). "
+                    "The action may be too large to store: use a shorter filter or a lower limit."
+                ) from None
 
         await patiently(patch)
+
+    def _is_refusal(self, error: KubernetesError) -> bool:
+        """An object that is too large for etcd gets a 500, and so does an outage, which will pass."""
+        if error.http_status == HTTPStatus.INTERNAL_SERVER_ERROR:
+            return len(json.dumps([self._item.spec, self._status])) > _LARGE_BYTES
+        return error.http_status in _REFUSALS
 
 
 def _findings(spec: ActionSpec) -> Count:

@@ -34,8 +34,9 @@ def run(target: Target, spec: Object, manner: Manner) -> None:
             return
         _confirm(cluster, spec, count, exact)
         _check_count_stands(cluster, spec, count)
+        # More may die while the user reads the question. The answer was not about those.
+        spec = spec | {"deadBy": count["startedAt"]}
         if exact:
-            # More may die while the user reads the question. The answer was not about those.
             spec = spec | {"limit": count["matched"]}
 
     action = Action(cluster, spec, manner.timeout)

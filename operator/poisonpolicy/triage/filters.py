@@ -4,12 +4,25 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import lru_cache, partial
 
-from poisonpolicy.api.action import Filter, HeaderMatch
+from poisonpolicy.api.action import ActionSpec, Filter, HeaderMatch
 from poisonpolicy.topology.routing import topic_matches
 from poisonpolicy.triage.causes import cause_of
 from poisonpolicy.triage.record import Record
 
 Test = Callable[[Record], bool]
+
+
+def selector_of(spec: ActionSpec) -> Test:
+    selects = selector(spec.filter)
+    if spec.dead_by is None:
+        return selects
+    cutoff = datetime.fromisoformat(spec.dead_by)
+    return lambda record: not died_after(record, cutoff) and selects(record)
+
+
+def died_after(record: Record, moment: datetime) -> bool:
+    """False for a message with no time of death."""
+    return (record.dead_at or moment) > moment
 
 
 def selector(wanted: Filter | None) -> Test:

@@ -6,6 +6,9 @@ the head. That needs no clock, and holds for messages that carry no time of deat
 Each batch is counted as settled, and its fingerprints are saved, before any of it is touched. After an
 interruption, a message with one of those fingerprints was not settled after all. It gets its fate again and
 is not counted again, so neither the limit nor the boundary moves.
+
+Where the message after a batch is identical to one in it, nothing could tell the two apart later. No
+fingerprints are saved then, so what was not settled is counted twice: the action takes too few, not too many.
 """
 
 from base64 import b64decode, b64encode
@@ -41,13 +44,15 @@ class Ledger:
         # Of those ahead, how many this reading has not come to.
         self.unread = cursor.ahead
         self.held = 0
+        # The fingerprint of the message that follows the latest batch, if it is known.
+        self.upcoming: bytes | None = None
         self._doubts = {
             Fate.TAKE: _Doubts(cursor.taken_in_doubt),
             Fate.ROTATE: _Doubts(cursor.rotated_in_doubt),
         }
         # How many more messages can come before one that is in doubt. Below zero, none is left in doubt.
         self._reach = cursor.held if cursor.taken_in_doubt or cursor.rotated_in_doubt else -1
-        # Messages can be identical. The depth then tells how many of those taken can still be there.
+        # Messages can be identical. At most so many of those taken are still there: newcomers add to it.
         self._spare = depth - cursor.ahead - cursor.rotated
         # The broker confirms no ack, so a batch stays in doubt until the one after it is settled too.
         self._previous: list[_Entry] = []
@@ -96,6 +101,8 @@ class Ledger:
         recent = [*self._previous, *self._batch]
         earlier = [(fate, it) for fate, doubts in self._doubts.items() for it in doubts.in_order]
         doubts = [*recent, *earlier] if self._reach >= 0 else recent
+        if self._may_be_mistaken(recent):
+            doubts = []
         return self._start.model_copy(
             update={
                 "ahead": self.ahead,
@@ -107,6 +114,10 @@ class Ledger:
                 "held": self.held + max(self._reach, 0),
             }
         )
+
+    def _may_be_mistaken(self, entries: list[_Entry]) -> bool:
+        distinct = {fingerprint for _, fingerprint in entries}
+        return len(distinct) < len(entries) if self.upcoming is None else self.upcoming in distinct
 
     def _counted_as(self, fingerprint: bytes, matches: bool) -> Fate | None:
         if matches and self._spare > 0 and self._doubts[Fate.TAKE].resolve(fingerprint):

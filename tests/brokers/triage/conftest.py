@@ -39,12 +39,12 @@ class Desk:
         total = asyncio.run(count_all(self.queue))
         return Progress(Cursor.model_validate({"policyUid": "", "window": window, "ahead": total}), total, 0)
 
-    def mover(self, progress, save=None, began=None, **spec):
+    def mover(self, progress, save=None, began=None, resumed=False, **spec):
         async def nothing():
             pass
 
         spec = ActionSpec.model_validate({"policy": "orders", "action": "Replay"} | spec)
-        return Move(spec, progress, began or datetime.now(UTC), b"key", save or nothing)
+        return Move(spec, progress, began or datetime.now(UTC), b"key", save or nothing, resumed)
 
     def finish(self, move):
         while not move.finished:

@@ -3,11 +3,12 @@
 import asyncio
 from contextlib import suppress
 from copy import copy
+from datetime import UTC, datetime
 
 import pytest
 
 from poisonpolicy.brokers.rabbitmq.reading import WINDOW
-from tests.support.triage import dead, fill, mixed, numbers_in
+from tests.support.triage import dead, empty, fill, mixed, numbers_in
 
 
 class KilledError(Exception):
@@ -28,7 +29,7 @@ def run_with_kills(desk, progress, every, between=lambda: None, **spec):
 
     while True:
         progress = copy(saved)
-        move = desk.mover(progress, save, **spec)
+        move = desk.mover(progress, save, resumed=kills > 0, **spec)
         with suppress(KilledError):
             desk.finish(move)
             return move, kills
@@ -58,11 +59,41 @@ def test_kills_around_each_save_change_nothing_of_the_outcome(rig, desk, window,
     assert sorted(it for it in left if it >= 1000) == later
 
 
-def test_the_limit_holds_among_identical_messages(rig, desk):
+@pytest.mark.parametrize("limit", [130, None])
+def test_the_limit_and_the_boundary_hold_among_identical_messages(rig, desk, limit):
     fill(rig, [dead(7)] * 200)
-    move, kills = run_with_kills(desk, desk.progress(20), 3, limit=130)
-    assert kills >= 2 and move.progress.processed == 130
-    assert (len(numbers_in(rig, "orders.poison.due")), len(numbers_in(rig, "orders.dlq"))) == (130, 70)
+    _, kills = run_with_kills(desk, desk.progress(20), 3, lambda: fill(rig, [dead(8)] * 30), limit=limit)
+    taken, left = numbers_in(rig, "orders.poison.due"), numbers_in(rig, "orders.dlq")
+    assert kills >= 2 and set(taken) == {7} and len(taken) + len(left) == 200 + 30 * kills
+    # A kill can leave one batch behind.
+    assert (limit or 200) - 20 * kills <= len(taken) <= (limit or 200)
+
+
+BEGAN, LATER = datetime(2026, 5, 5, tzinfo=UTC), "2026-05-05T00:00:01.000Z"
+
+
+@pytest.mark.parametrize("restarted", [True, False])
+def test_an_interrupted_drop_leaves_what_has_refilled_an_emptied_queue(rig, desk, restarted):
+    async def fail_once():
+        if failures:
+            raise failures.pop()
+
+    fill(rig, mixed(range(5)))
+    failures = [] if restarted else [KilledError]
+    move = desk.mover(desk.progress(), fail_once, BEGAN, restarted, action="Drop", all=True, ratePerSecond=1)
+    if not restarted:
+        with pytest.raises(KilledError):
+            desk.finish(move)
+    empty(rig, "orders.dlq")
+    fill(rig, [dead(it, at=LATER) for it in range(5, 12)])
+    desk.finish(move)
+    assert numbers_in(rig, "orders.dlq") == [*range(5, 12)]
+
+
+def test_an_uninterrupted_action_takes_what_a_fast_clock_has_stamped(rig, desk):
+    fill(rig, [dead(it, at=LATER) for it in range(5)])
+    desk.finish(desk.mover(desk.progress(), began=BEGAN))
+    assert numbers_in(rig, "orders.poison.due") == [*range(5)]
 
 
 def test_a_cancelled_replay_leaves_no_duplicate(rig, desk):

@@ -148,3 +148,14 @@ def test_an_abandoned_result_is_removed_five_minutes_after_its_peek(rig, team, a
     actions.apply("count", dryRun=True)
     eventually(lambda: "result" not in actions.status("abandoned"), timeout=90)
     assert actions.status("abandoned")["phase"] == "Succeeded" and "result" in actions.status("fresh")
+
+
+def test_an_action_too_large_to_store_fails_and_lets_the_next_one_run(rig, team, actions):
+    fill(rig, [dead(0, body=b"x" * 600_000)])
+    wanted = {"ids": ["order-0", *(f"{it:01000}" for it in range(1000))]}
+    spec = {"policy": "orders", "action": "Peek", "publicKey": OneTimeKey().public, "filter": wanted}
+    head = {"apiVersion": "poisonpolicy.dev/v1alpha1", "kind": "DeadLetterAction"}
+    team.kubectl.create(head | {"metadata": {"name": "huge"}, "spec": spec})
+    actions.apply("next", dryRun=True)
+    assert "result" not in actions.wait("huge", "Failed", saying="too large to store")
+    assert actions.wait("next")["matched"] == 1

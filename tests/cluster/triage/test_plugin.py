@@ -9,11 +9,12 @@ import signal
 import subprocess
 from base64 import b64decode
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import yaml
 
 from poisonpolicy.sandbox.operator import local_environment
-from tests.support.triage import PROGRAMS, dead, fill, mixed, numbers_in
+from tests.support.triage import PROGRAMS, dead, empty, fill, mixed, numbers_in
 from tests.support.waiting import eventually
 
 DUE = "orders.poison.due"
@@ -113,6 +114,16 @@ def test_a_yes_drops_nothing_once_another_action_has_taken_what_was_counted(rig,
         assert "DeadLetterAction colleague" in asking.communicate("y\n")[1] and asking.returncode == 1
     assert poison("drop", "orders", "--all", "--limit=1", stdin="y\n").stdout.startswith("Dropped 1 of 3")
     assert numbers_in(rig, "orders.dlq") == [4, 5]
+
+
+def test_a_yes_leaves_what_died_after_the_count_unless_its_age_is_unknown(rig, poison):
+    fill(rig, mixed(range(3)))
+    with poison.start("drop", "orders", "--all") as asking:
+        assert asking.stderr.read(len("Drop 3 of 3")) == "Drop 3 of 3"
+        empty(rig, "orders.dlq")
+        fill(rig, [dead(3, at=datetime.now(UTC).isoformat()), dead(4, at="")])
+        assert asking.communicate("y\n")[0] == "Dropped 1 of 2 dead letters.\n"
+    assert numbers_in(rig, "orders.dlq") == [3]
 
 
 def test_a_replay_shows_progress_and_ctrl_c_stops_it(rig, poison, actions):

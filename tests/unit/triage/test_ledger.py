@@ -2,6 +2,7 @@
 
 from itertools import count
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -55,3 +56,15 @@ def test_a_message_that_the_filter_passes_over_is_never_taken_for_its_twin_in_do
         assert [ledger.decide(twin, matches=it) for it in (False, True)] == [Fate.HOLD, Fate.TAKE]
         cursor = ledger.cursor()
     assert cursor.taken == 1
+
+
+@pytest.mark.parametrize("limit", [None, 7])
+@pytest.mark.parametrize(("old", "sees_next"), [("a" * 10, True), ("a" * 10, False), ("abcde" * 2, True)])
+def test_newcomers_let_no_identical_message_past_the_limit_or_the_boundary(old, sees_next, limit):
+    queue = [it.encode() * FINGERPRINT_BYTES for it in old + "xyz"]
+    ledger = Ledger(Cursor.model_validate({"policyUid": "", "window": 10, "ahead": 10}), limit, 10)
+    fates = [ledger.decide(it, matches=True) for it in queue[:5]]
+    ledger.upcoming = queue[5] if sees_next else None
+    ledger = Ledger(ledger.cursor(), limit, 8)
+    fates += [ledger.decide(it, matches=True) for it in queue[5:]]
+    assert fates.count(Fate.TAKE) == ledger.taken == (limit or 10)

@@ -23,6 +23,7 @@ from poisonpolicy.brokers.rabbitmq.properties import (
     string,
 )
 from poisonpolicy.topology.names import Names
+from poisonpolicy.triage.filters import died_after
 from poisonpolicy.triage.record import format_time
 from poisonpolicy.verdict.events import History
 
@@ -105,7 +106,7 @@ class DeadLetter:
 
     def has_overtaken(self, began: datetime) -> bool:
         """Whether it died after `began`, and has a priority that can put it ahead of older messages."""
-        return "priority" in self._letter.fields and (self.dead_at or began) > began
+        return "priority" in self._letter.fields and died_after(self, began)
 
     def header_values(self, name: str) -> list[str | None]:
         wanted = name.encode()

@@ -18,7 +18,7 @@ from poisonpolicy.brokers.rabbitmq.dead_letters import DeadLetter
 from poisonpolicy.brokers.rabbitmq.forwarding import IN_FLIGHT, Forwarder, TooLargeError, open_replay_route
 from poisonpolicy.brokers.rabbitmq.link import LinkError
 from poisonpolicy.brokers.rabbitmq.reading import BUFFER_BYTES, DeadLetterQueue, Reader
-from poisonpolicy.triage.filters import selector
+from poisonpolicy.triage.filters import died_after, selector_of
 from poisonpolicy.triage.ledger import FINGERPRINT_BYTES, Fate, Ledger
 
 # Each batch costs one write of the action's status.
@@ -29,6 +29,8 @@ _LEG_SECONDS, _CONGESTED_LEG_SECONDS = 120, 20
 _HELD_PER_ROTATION = 500
 _ALWAYS_HELD = 4000
 _WIND_DOWN_SECONDS = 5
+# A longer wait for the next leg is an interruption.
+_PAUSE_SECONDS = 5
 _TURN_SECONDS = 0.01
 
 _Batch = list[tuple[Fate, bytes, DeadLetter]]
@@ -56,21 +58,35 @@ class Move:
         began: datetime,
         key: bytes,
         save: Callable[[], Awaitable[None]],
+        resumed: bool = False,
     ) -> None:
         self.progress = progress
         self.finished = False
         # Messages that the filter selected, and of which the broker takes no copy.
         self.stuck = 0
         self._spec = spec
-        self._selects = selector(spec.filter)
+        self._selects = selector_of(spec)
         self._began = began
         self._key = key
         self._save = save
         self._refusals: Counter[bytes] = Counter()
         self._next_take_at = 0.0
+        # The queue may have been emptied and refilled meanwhile, so the count alone no longer tells which
+        # messages are old. Until then no clock is asked, since a sidecar's may be ahead of ours.
+        self._interrupted = resumed
+        self._paused_at = time.monotonic()
 
     async def leg(self, queue: DeadLetterQueue) -> None:
         """Raises LinkError if it is interrupted. The next leg carries on either way."""
+        self._interrupted |= time.monotonic() - self._paused_at > _PAUSE_SECONDS
+        try:
+            await self._leg(queue)
+        except BaseException:
+            self._interrupted = True
+            raise
+        self._paused_at = time.monotonic()
+
+    async def _leg(self, queue: DeadLetterQueue) -> None:
         if self._spec.action is Verb.REPLAY and queue.policy.spec.consumer is None:
             await open_replay_route(queue)
         link = await queue.dial()
@@ -117,6 +133,8 @@ class Move:
             batch, is_last = await self._gather(reader, ledger, room)
             await forwarder.until_in_flight(0)
             if batch:
+                upcoming = reader.upcoming()
+                ledger.upcoming = upcoming.fingerprint(self._key, FINGERPRINT_BYTES) if upcoming else None
                 self._note(ledger, unsettled=sum(fate is Fate.TAKE for fate, _, _ in batch))
                 await self._save()
                 await self._carry_out(queue, reader, forwarder, batch)
@@ -137,6 +155,8 @@ class Move:
             if (letter := await reader.next()) is None:
                 return batch, True
             fingerprint, matches = letter.fingerprint(self._key, FINGERPRINT_BYTES), self._selects(letter)
+            if self._interrupted and died_after(letter, self._began):
+                matches = False
             movable = self._refusals.get(fingerprint, 0) < 2
             self.stuck += matches and not movable
             fate = ledger.decide(

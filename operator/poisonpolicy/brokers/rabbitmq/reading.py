@@ -134,6 +134,10 @@ class Reader:
         self.bytes += len(delivery.body) + len(delivery.properties)
         return DeadLetter(delivery, self._queue.names)
 
+    def upcoming(self) -> DeadLetter | None:
+        """What `next` will return, if it has arrived."""
+        return DeadLetter(self._inbox[0], self._queue.names) if self._inbox else None
+
     @property
     def congested(self) -> bool:
         """Whether the broker may have more to send than we take in."""
