@@ -27,15 +27,20 @@ class Action:
         purpose = (
             "why" if spec.get("summarize") else "count" if spec.get("dryRun") else spec["action"].lower()
         )
-        self.resource = cluster.create(
-            ACTIONS,
-            {
-                "apiVersion": API_VERSION,
-                "kind": "DeadLetterAction",
-                "metadata": {"generateName": f"{spec['policy'][:40].rstrip('.-')}-{purpose}-"},
-                "spec": {name: value for name, value in spec.items() if value is not None},
-            },
-        )
+        prefix = f"{spec['policy'][:40].rstrip('.-')}-{purpose}-"
+        body = {
+            "apiVersion": API_VERSION,
+            "kind": "DeadLetterAction",
+            "metadata": {"generateName": prefix},
+            "spec": {name: value for name, value in spec.items() if value is not None},
+        }
+        try:
+            self.resource = cluster.create(ACTIONS, body)
+        except UnreachableError as error:
+            raise PluginError(
+                f"{error}. The action may have been created all the same, and would then run. "
+                f"Before you try again, look for {prefix}* in kubectl get dla -n {cluster.namespace}"
+            ) from None
         self.name: str = self.resource["metadata"]["name"]
 
     @property
@@ -88,6 +93,8 @@ def look(cluster: Cluster, spec: Object, timeout: str) -> Object:
 def peek(cluster: Cluster, spec: Object, timeout: str) -> Object:
     key = OneTimeKey()
     finished = look(cluster, spec | {"action": "Peek", "publicKey": key.public}, timeout)
+    if "result" not in finished["status"]:
+        raise PluginError("the result has expired: it is kept for five minutes. Run the command again")
     return {"policy": spec["policy"], "namespace": cluster.namespace} | key.unseal(
         finished["status"]["result"]
     )

@@ -48,6 +48,8 @@ class Node:
     # By key or index. A child's line is that of its key.
     children: dict[str | int, "Node"] = field(default_factory=dict)
     size: int = 1
+    # How deep it nests below itself.
+    height: int = 0
 
     def line_of(self, path: FieldPath) -> int:
         """Of the value at `path` or, where that is missing, of the nearest that would hold it."""
@@ -96,12 +98,13 @@ class Parser:
 
     def _node(self, event: Any, depth: int) -> Node:
         line = event.start_mark.line + 1
-        if depth > DEEPEST:
+        aliased = self._anchors.get(event.anchor or "") if isinstance(event, yaml.AliasEvent) else None
+        if depth + (aliased.height if aliased else 0) > DEEPEST:
             raise DialectError(line, f"it nests more than {DEEPEST} deep")
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
+            if aliased is None:
                 raise DialectError(line, f"*{event.anchor} names no anchor. If it is text, quote it")
-            return self._anchors[event.anchor]
+            return aliased
         if isinstance(event, yaml.ScalarEvent):
             node = Node(
                 resolve(event.value) if event.implicit[0] or event.tag in _TYPED else event.value, line
@@ -113,7 +116,8 @@ class Parser:
             children = dict(enumerate(self._members(depth)) if is_list else self._entries(depth))
             values = {key: child.value for key, child in children.items()}
             size = 1 + sum(child.size for child in children.values())
-            node = Node([*values.values()] if is_list else values, line, children, size)
+            height = max((child.height + 1 for child in children.values()), default=0)
+            node = Node([*values.values()] if is_list else values, line, children, size, height)
             if size > MOST_VALUES:
                 raise DialectError(line, f"it stands for more than {MOST_VALUES:,} values")
         if event.anchor:
@@ -142,7 +146,7 @@ class Parser:
             if name in written:
                 self.repeated_keys.append((key.line, name))
             written.add(name)
-            yield name, Node(value.value, key.line, value.children, value.size)
+            yield name, Node(value.value, key.line, value.children, value.size, value.height)
 
 
 def _hint(text: str, at: int) -> str:

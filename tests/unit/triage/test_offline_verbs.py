@@ -143,17 +143,33 @@ def test_what_is_written_reads_back_the_same_for_kubectl_and_for_pyyaml(document
     [
         ("- " * 200 + "x", "nests"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "more than"),
+        ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} {{k: *a{n}}}\n" for n in range(200)), "nests"),
         ("a: &a [*a]", "no anchor"),
         ("name: {{ .Values.name }}", "template"),
         ("a:\n\tb: c", "tab"),
         ("a:\xa0b\nc: d", "Line 1 has a no-break space"),
         ("a: b\nc: \0", "control characters"),
     ],
-    ids=["deep", "aliases", "cycle", "template", "tab", "no-break space", "binary"],
+    ids=["deep", "aliases", "chain", "cycle", "template", "tab", "no-break space", "binary"],
 )
 def test_yaml_that_cannot_be_a_manifest_is_refused_with_its_cause(text, cause):
     with pytest.raises(DialectError, match=cause):
         list(Parser(text).documents())
+
+
+@pytest.mark.parametrize(
+    ("wanted", "field"),
+    [
+        ("{reasons: [crashed], error: }", "filter.error"),
+        ("\n    reasons: [crashed]\n    routingKey: #.paid", "filter.routingKey"),
+        ("{headers: [{name: tenant, value: }]}", "value"),
+        ("", "filter"),
+    ],
+)
+def test_lint_refuses_a_blank_that_would_widen_a_filter(wanted, field):
+    head = f"apiVersion: {model.API_VERSION}\nkind: DeadLetterAction\nmetadata: {{name: fix}}\n"
+    text = f"{head}spec:\n  policy: orders\n  action: Replay\n  filter: {wanted}\n"
+    assert f"{field}: is blank" in poison("lint", "-f", "-", stdin=text, code=1).stdout
 
 
 def test_help_imports_nothing_heavy():
