@@ -23,10 +23,6 @@ def cap(rig, queue):
     eventually(refuses)
 
 
-async def take_one(link):
-    (await link.get("orders.dlq")).ack()
-
-
 @pytest.mark.parametrize("fault", ["missing", "full"])
 def test_poison_waits_for_a_dead_letter_queue_that_is(rig, fault):
     rig.policy(deadLetter=AUDITED)
@@ -46,12 +42,7 @@ def test_poison_waits_for_a_dead_letter_queue_that_is(rig, fault):
     if fault == "missing":
         rig.policy(deadLetter=AUDITED)
     else:
-        # RabbitMQ 3.13 sees that a queue has room again only when a message leaves it.
         rig.vhost.delete("policies", "cap")
-        eventually(
-            lambda: rig.vhost.api("GET", "queues", rig.vhost.name, "orders.dlq").get("policy") != "cap"
-        )
-        rig.on_link(take_one)
     eventually(lambda: len(replica.events("dead-letter")) == 3)
     assert {letter.body.decode() for letter in rig.take("orders.dlq", 3)} >= set(poison)
     assert len(replica.calls("reject")) == 3

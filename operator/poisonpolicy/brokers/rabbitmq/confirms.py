@@ -38,6 +38,10 @@ class Confirms:
         self._published = 0
         self._pending: dict[int, _Publish] = {}
 
+    @property
+    def any_pending(self) -> bool:
+        return bool(self._pending)
+
     def expect(self, key: bytes, body: bytes) -> asyncio.Future[Receipt]:
         self._published += 1
         publish = self._pending[self._published] = _Publish(

@@ -238,6 +238,10 @@ class Link(asyncio.Protocol):
         """The most bytes of properties that a publish may have. One more would end the connection."""
         return int(self._connection.params.frame_max) - frames.PROPERTIES_OVERHEAD
 
+    @property
+    def awaits_confirms(self) -> bool:
+        return self._confirms.any_pending
+
     def publish(self, exchange: bytes, key: bytes, properties: bytes, body: bytes) -> asyncio.Future[Receipt]:
         receipt = self._confirms.expect(key, body)
         if self.is_open:
