@@ -95,8 +95,8 @@ class Replica:
     def mount(self, policy, secret):
         """Replicas share one loopback, so each gets its own app port, and may reach the broker by a proxy."""
         settings = Settings.from_json(secret[SETTINGS_KEY])
-        broker = replace(settings.rabbitmq, addresses=self.addresses or settings.rabbitmq.addresses)
-        settings = replace(settings, app=replace(settings.app, port=self.app_port), rabbitmq=broker)
+        broker = replace(settings.broker, addresses=self.addresses or settings.broker.addresses)
+        settings = replace(settings, app=replace(settings.app, port=self.app_port), broker=broker)
         (self.folder / policy).mkdir(exist_ok=True)
         for key, content in (secret | {SETTINGS_KEY: settings.to_json().encode()}).items():
             write_atomically(self.folder / policy / key, content)

@@ -8,9 +8,13 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
-from typing import Any, Self
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 FORMAT = 1
+
+# As times to start from. They are Kafka's own values for the two ends of a partition.
+EARLIEST, LATEST = -2, -1
 
 SETTINGS_KEY = "settings.json"
 USERNAME_KEY = "username"
@@ -27,6 +31,13 @@ def secret_name(policy: str) -> str:
 class Ordering(StrEnum):
     NONE = "None"
     STRICT = "Strict"
+    KEY = "Key"
+
+
+class SaslMechanism(StrEnum):
+    SCRAM_SHA_512 = "SCRAM-SHA-512"
+    SCRAM_SHA_256 = "SCRAM-SHA-256"
+    PLAIN = "PLAIN"
 
 
 class AppProtocol(StrEnum):
@@ -84,27 +95,59 @@ class RabbitMQ:
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class Rewind:
+    """A request to go back to a time. A partition obeys once, and then keeps `serial` in its commits."""
+
+    serial: int
+    to_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class Kafka:
+    addresses: tuple[tuple[str, int], ...]
+    topic: str
+    group: str
+    dead_letter_topic: str
+    replay_topic: str
+    tls: bool = False
+    # With none, the Secret has no username and no password.
+    sasl: SaslMechanism | None = None
+    ordering: Ordering = Ordering.STRICT
+    # Under Key, at most one of these stands in for the record's whole key.
+    key_header: str | None = None
+    key_field: str | None = None
+    # For a partition with no committed offset.
+    start_from_ms: int = EARLIEST
+    rewind: Rewind | None = None
+
+
+B = TypeVar("B", RabbitMQ, Kafka)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings(Generic[B]):
     namespace: str
     policy: str
     rules: Rules
     app: App
-    rabbitmq: RabbitMQ
+    broker: B
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, sort_keys=True)
+        stored = {"format": FORMAT, **asdict(self)}
+        stored["kafka" if isinstance(self.broker, Kafka) else "rabbitmq"] = stored.pop("broker")
+        return json.dumps(stored, indent=1, sort_keys=True)
 
-    @classmethod
-    def from_json(cls, text: str | bytes) -> Self:
+    @staticmethod
+    def from_json(text: str | bytes) -> "Settings[Any]":
         try:
             stored = json.loads(text)
             if stored["format"] == FORMAT:
-                return cls(
+                return Settings(
                     stored["namespace"],
                     stored["policy"],
                     _load(Rules, stored["rules"], backoff_ms=tuple),
                     _load(App, stored["app"], protocol=AppProtocol, statuses=_statuses),
-                    _load(RabbitMQ, stored["rabbitmq"], addresses=_addresses, ordering=Ordering),
+                    _broker(stored),
                 )
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InvalidSettingsError(f"{SETTINGS_KEY} is damaged: {error!r}") from error
@@ -114,8 +157,15 @@ class Settings:
         )
 
 
+def _broker(stored: Mapping[str, Any]) -> Any:
+    common = {"addresses": _addresses, "ordering": Ordering}
+    if "kafka" in stored:
+        return _load(Kafka, stored["kafka"], sasl=SaslMechanism, rewind=partial(_load, Rewind), **common)
+    return _load(RabbitMQ, stored["rabbitmq"], **common)
+
+
 def _load(kind: Any, stored: Mapping[str, Any], **converters: Any) -> Any:
-    known = {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
+    known = {each.name: stored[each.name] for each in fields(kind) if stored.get(each.name) is not None}
     return kind(
         **known | {name: convert(known[name]) for name, convert in converters.items() if name in known}
     )

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from poisonpolicy.api.durations import format_duration
 from poisonpolicy.api.settings import Settings
@@ -21,7 +21,7 @@ UNTRIED = Report(Event.UNTRIED)
 
 
 class Client:
-    def __init__(self, settings: Settings, gate: Gate) -> None:
+    def __init__(self, settings: Settings[Any], gate: Gate) -> None:
         self.app = settings.app
         self.plainly_done = plainly_done(self.app)
         self.health = Health(self.app.port, self.app.timeout_ms / 1000)

@@ -3,6 +3,7 @@
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from poisonpolicy.api import settings as keys
 from poisonpolicy.api.settings import InvalidSettingsError, Settings
@@ -15,7 +16,7 @@ _OPTIONAL = (keys.CA_KEY, keys.CERTIFICATE_KEY, keys.PRIVATE_KEY_KEY)
 @dataclass(frozen=True)
 class Config:
     files: dict[str, bytes] = field(repr=False)
-    settings: Settings
+    settings: Settings[Any]
     endpoint: Endpoint
 
 
@@ -27,7 +28,7 @@ def read_config(folder: Path, current: Config | None) -> Config:
         if current and files == current.files:
             return current
         settings = Settings.from_json(files[keys.SETTINGS_KEY])
-        broker = settings.rabbitmq
+        broker = settings.broker
         username, password = (files[key].decode() for key in (keys.USERNAME_KEY, keys.PASSWORD_KEY))
         tls = _tls_context(folder, files) if broker.tls else None
     except OSError as error:

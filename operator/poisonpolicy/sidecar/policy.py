@@ -30,7 +30,7 @@ class PolicyRunner:
             return
         tally = self._pod.tallies.add(config.settings.policy)
         while config:
-            log("settings-loaded", policy=tally.policy, queue=config.settings.rabbitmq.queue)
+            log("settings-loaded", policy=tally.policy, queue=config.settings.broker.queue)
             context = Context(config, self._pod, tally)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(first(_stay_connected(context), report_pauses(context)))

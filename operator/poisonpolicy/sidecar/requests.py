@@ -5,6 +5,7 @@ import re
 from base64 import b64encode
 from datetime import UTC, datetime
 from functools import lru_cache
+from typing import Any
 from urllib.parse import quote_from_bytes
 
 from poisonpolicy.api.settings import AppProtocol, Settings
@@ -26,7 +27,7 @@ _TRACING = {
 
 
 class Requests:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings[Any]) -> None:
         self._start = f"POST {settings.app.path} HTTP/1.1\r\nHost: 127.0.0.1:{settings.app.port}\r\n".encode()
         self._source = f"/namespaces/{settings.namespace}/poisonpolicies/{settings.policy}".encode()
         self._policy = settings.policy

@@ -29,7 +29,7 @@ def secret_data(
             protocol=consumer.protocol,
             statuses=consumer.statuses.meanings,
         ),
-        rabbitmq=settings.RabbitMQ(
+        broker=settings.RabbitMQ(
             addresses=broker.endpoints,
             queue=policy.queue,
             vhost=broker.vhost,

@@ -22,7 +22,7 @@ def test_a_policy_gets_its_queues_a_user_and_a_secret(team):
     private = {f"orders.poison.{it}" for it in ("due", "suspects", "wait.1s", "wait.10s", "wait.1m")}
     assert team.vhost.names("queues") == {"orders", "orders.dlq", *private}
     settings = Settings.from_json(team.secret("orders")["settings.json"])
-    assert (settings.rules.max_retries, settings.rabbitmq.vhost) == (5, team.vhost.name)
+    assert (settings.rules.max_retries, settings.broker.vhost) == (5, team.vhost.name)
     assert (settings.app.path, settings.app.timeout_ms, settings.app.statuses) == (
         "/in",
         90_000,

@@ -35,8 +35,8 @@ class Context:
         self.endpoint = config.endpoint
         self.pod = pod
         self.tally = tally
-        self.names = Names(settings.rabbitmq.queue)
-        self.ordered = settings.rabbitmq.ordering is Ordering.STRICT
+        self.names = Names(settings.broker.queue)
+        self.ordered = settings.broker.ordering is Ordering.STRICT
         self.concurrency = 1 if self.ordered else settings.app.concurrency
         self.client = Client(settings, pod.gate)
         self.judge = Judge[Letter](settings.rules, self.concurrency, Breaker(settings.rules))

@@ -116,7 +116,7 @@ class Filer:
             exchange=letter.exchange.decode(errors="backslashreplace"),
             routingKey=letter.subject.decode(errors="backslashreplace"),
         )
-        key = self._context.settings.rabbitmq.copy_routing_key
+        key = self._context.settings.broker.copy_routing_key
         if key is not None and not await self._offer(key, copy):
             self._context.tally.exchange_copies_missed += 1
             self._context.log("exchange-copy-missed", id=letter.id.decode(errors="backslashreplace"))
