@@ -4,7 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from poisonpolicy.sandbox.rabbitmq import RabbitMQ
-from tests.support.programs import RABBITMQ_VERSION
+from tests.support.programs import KAFKA_VERSION, RABBITMQ_VERSION
+from tests.support.secure_kafka import SecureKafka
 
 # They need the machine's own promtool: see `make alerts`.
 collect_ignore = ["alerts"]
@@ -19,6 +20,14 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """So that `-m "not kafka"` starts no Kafka."""
+    for item in items:
+        if "kafka_version" in item.fixturenames:
+            item.add_marker("kafka")
+
+
 @pytest.fixture(scope="session")
 def rabbitmq_version():
     return RABBITMQ_VERSION
@@ -28,4 +37,16 @@ def rabbitmq_version():
 def rabbitmq(tmp_path_factory, rabbitmq_version):
     """One broker for the whole run. A test that stops it must start it again."""
     with RabbitMQ(tmp_path_factory.mktemp("rabbitmq"), version=rabbitmq_version) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kafka_version():
+    return KAFKA_VERSION
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory, kafka_version):
+    """One node for the whole run, so names must be a test's own. A test that stops it must start it again."""
+    with SecureKafka(tmp_path_factory.mktemp("kafka"), version=kafka_version) as server:
         yield server

@@ -4,11 +4,12 @@ import os
 import shutil
 from pathlib import Path
 
+from poisonpolicy.sandbox import kafka, rabbitmq
 from poisonpolicy.sandbox.control_plane import ensure_kubernetes
-from poisonpolicy.sandbox.rabbitmq import DEFAULT_VERSION, ensure_rabbitmq
 from poisonpolicy.sandbox.tools import ensure_installed
 
-RABBITMQ_VERSION = os.environ.get("POISONPOLICY_TEST_RABBITMQ", DEFAULT_VERSION)
+RABBITMQ_VERSION = os.environ.get("POISONPOLICY_TEST_RABBITMQ", rabbitmq.DEFAULT_VERSION)
+KAFKA_VERSION = os.environ.get("POISONPOLICY_TEST_KAFKA", kafka.DEFAULT_VERSION)
 _PACKAGES = {
     "helm": "kubernetes-helm=4",
     "lua": "lua=5.1",
@@ -26,6 +27,7 @@ def program(name):
 
 if __name__ == "__main__":
     ensure_kubernetes()
-    ensure_rabbitmq(RABBITMQ_VERSION)
+    rabbitmq.ensure_rabbitmq(RABBITMQ_VERSION)
+    kafka.ensure_kafka(KAFKA_VERSION)
     for name in _PACKAGES:
         program(name)

@@ -133,9 +133,9 @@ class Process:
     def wait_until(self, ready: Callable[[], object], timeout: float = 120) -> None:
         """Return once `ready()` is true. Raise, quoting the log, if the program exits or time runs out."""
         if not poll(lambda: not self.running or ready(), timeout):
-            raise self._failure(f"was not ready after {timeout:g} s")
+            raise self.failure(f"was not ready after {timeout:g} s")
         if not self.running:
-            raise self._failure(f"exited with code {self._child.returncode}")
+            raise self.failure(f"exited with code {self._child.returncode}")
 
     def stop(self, grace: float = 30) -> int:
         """Send SIGTERM, and kill whatever is left after `grace` seconds."""
@@ -159,7 +159,7 @@ class Process:
     def __exit__(self, *_: object) -> None:
         self.kill()
 
-    def _failure(self, what: str) -> SandboxError:
+    def failure(self, what: str) -> SandboxError:
         if self.log is None:
             return SandboxError(f"{self.name} {what}")
         tail = self.log.read_text(errors="replace").splitlines()[-20:]

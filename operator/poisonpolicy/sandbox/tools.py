@@ -1,10 +1,11 @@
-"""Programs from conda-forge, installed once for each user."""
+"""Programs that are downloaded once for each user."""
 
 import fcntl
 import hashlib
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -20,12 +21,17 @@ def cache_directory() -> Path:
 
 def ensure_installed(name: str, *packages: str) -> Path:
     """The `bin` directory of a prefix that holds `packages`. Only the first call uses the network."""
+    return ensure_cached(name, " ".join(packages), lambda prefix: _download(prefix, packages)) / "bin"
+
+
+def ensure_cached(name: str, recipe: str, fill: Callable[[Path], None]) -> Path:
+    """A directory that `fill` has made, once for each `recipe`, however many processes ask."""
     cache = cache_directory()
     if any(character.isspace() for character in str(cache)):
         raise SandboxError(
             f"RabbitMQ's scripts cannot run from {cache}. Set POISONPOLICY_CACHE to a path with no spaces."
         )
-    prefix = cache / f"{name}-{hashlib.sha256(' '.join(packages).encode()).hexdigest()[:8]}"
+    prefix = cache / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
     # Packages have their prefix written into them, so we cannot install elsewhere and rename.
     complete = prefix / ".complete"
     if not complete.exists():
@@ -40,14 +46,15 @@ def ensure_installed(name: str, *packages: str) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
                 shutil.rmtree(prefix, ignore_errors=True)
-                _download(prefix, cache / "packages", packages)
+                fill(prefix)
                 complete.touch()
-    return prefix / "bin"
+    return prefix
 
 
-def _download(prefix: Path, package_cache: Path, packages: tuple[str, ...]) -> None:
+def _download(prefix: Path, packages: tuple[str, ...]) -> None:
     if find_spec("rattler") is None:
         raise SandboxError("The sandbox needs py-rattler: install poisonpolicy with its [sandbox] extra.")
+    package_cache = prefix.with_name("packages")
     # In a process of its own, the installer's native threads stop when it is interrupted.
     command = [sys.executable, "-P", "-m", "poisonpolicy.sandbox.download", str(prefix), str(package_cache)]
     with Process("download", [*command, *packages]) as download:

@@ -1,0 +1,56 @@
+"""Java and jars. The machine's own Java and Maven serve if they can, and otherwise conda-forge's."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from poisonpolicy.sandbox.errors import SandboxError
+from poisonpolicy.sandbox.process import Process
+from poisonpolicy.sandbox.tools import ensure_cached, ensure_installed
+
+_OLDEST_JAVA = 17
+_COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+_DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
+_PROJECT = """<project>
+<modelVersion>4.0.0</modelVersion>
+<groupId>poisonpolicy</groupId><artifactId>sandbox</artifactId><version>1</version><packaging>pom</packaging>
+<dependencies>{}</dependencies>
+</project>
+"""
+
+
+@cache
+def ensure_java() -> Path:
+    if found := shutil.which("java"):
+        banner = subprocess.run([found, "-version"], capture_output=True, text=True).stderr
+        if (version := re.search(r'version "(\d+)', banner)) and int(version[1]) >= _OLDEST_JAVA:
+            return Path(found)
+    return _from_conda_forge("java")
+
+
+def ensure_jars(name: str, *artifacts: str) -> Path:
+    """A directory with these jars, each given as `group:artifact:version`, and all that they need."""
+    return ensure_cached(name, " ".join(artifacts), lambda prefix: _download(prefix, artifacts)) / "jars"
+
+
+def _from_conda_forge(program: str) -> Path:
+    return ensure_installed("java", "openjdk=21", "maven=3") / program
+
+
+def _download(prefix: Path, artifacts: tuple[str, ...]) -> None:
+    prefix.mkdir()
+    dependencies = "".join(_DEPENDENCY.format(*artifact.split(":")) for artifact in artifacts)
+    (prefix / "pom.xml").write_text(_PROJECT.format(dependencies))
+    maven = shutil.which("mvn") or _from_conda_forge("mvn")
+    # Maven's script takes the first Java on the path, unless JAVA_HOME names one.
+    environment = os.environ | {"PATH": os.pathsep.join([str(ensure_java().parent), *os.get_exec_path()])}
+    print(f"Downloading {artifacts[0]} with Maven into {prefix}, once", file=sys.stderr)
+    command = [maven, "--batch-mode", _COPY, "-DincludeScope=runtime", "-DoutputDirectory=jars"]
+    log = prefix / "maven.log"
+    with Process("Maven", command, log=log, env=environment, cwd=prefix) as download:
+        if download.wait() != 0:
+            raise SandboxError(f"Maven could not download {artifacts[0]}. Check the network, and see {log}.")
