@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from poisonpolicy.sandbox.rabbitmq import RabbitMQ
+from tests.support.kafka_rig import KafkaRig
 from tests.support.programs import KAFKA_VERSION, RABBITMQ_VERSION
 from tests.support.secure_kafka import SecureKafka
 
@@ -50,3 +51,9 @@ def kafka(tmp_path_factory, kafka_version):
     """One node for the whole run, so names must be a test's own. A test that stops it must start it again."""
     with SecureKafka(tmp_path_factory.mktemp("kafka"), version=kafka_version) as server:
         yield server
+
+
+@pytest.fixture
+def kafka_rig(kafka, tmp_path):
+    with KafkaRig(kafka.endpoint, tmp_path) as rig:
+        yield rig

@@ -9,8 +9,8 @@ from poisonpolicy.brokers.rabbitmq.confirms import Receipt
 from poisonpolicy.brokers.rabbitmq.link import Endpoint, dial
 from poisonpolicy.brokers.rabbitmq.properties import join
 from poisonpolicy.topology.names import Names
+from tests.support.base_rig import BaseRig, DeadLetter
 from tests.support.management import Vhost
-from tests.support.replica import Replica
 from tests.support.topology import provision
 from tests.support.waiting import eventually
 
@@ -26,13 +26,11 @@ def decoded(delivery):
     return pika.spec.BasicProperties().decode(delivery.properties)
 
 
-class Rig:
+class Rig(BaseRig):
     def __init__(self, rabbitmq, folder, vhost):
+        super().__init__(folder)
         self.rabbitmq = rabbitmq
-        self.folder = folder
         self.vhost = Vhost(rabbitmq, vhost)
-        self.secrets = {}
-        self.replicas = []
 
     def policy(self, name="orders", queue=None, maxRetries=3, deadLetter=None, **consumer):
         """Apply it, or edit it. Its queue is bound to the exchange `shop` under `<name>.*`."""
@@ -44,11 +42,6 @@ class Rig:
         } | ({"deadLetter": deadLetter} if deadLetter else {})
         self.secrets[name] = asyncio.run(provision(self.rabbitmq, name, spec, self.vhost.name))
         return self.secrets[name]
-
-    def replica(self, **options):
-        """Not yet started."""
-        self.replicas.append(Replica(self.folder / f"replica-{len(self.replicas)}", self.secrets, **options))
-        return self.replicas[-1]
 
     def on_link(self, work):
         server = self.rabbitmq
@@ -96,23 +89,24 @@ class Rig:
 
         return self.on_link(work)
 
-    def handled(self):
-        return [body for replica in self.replicas for body in replica.handled()]
+    def send(self, bodies, policy="orders", headers=None):
+        properties = pika.BasicProperties(delivery_mode=2, headers=headers)
+        self.publish(bodies, b"".join(properties.encode()), key=f"{policy}.created")
 
-    def wait_handled(self, bodies, timeout=120):
-        def all_handled():
-            missing = set(bodies) - set(self.handled())
-            assert not missing, f"{len(missing)} were never handled, such as {sorted(missing)[:5]}"
-            return True
+    def dead_letters(self, count, policy="orders"):
+        return [
+            DeadLetter.of(it.body, decoded(it).headers.items()) for it in self.take(f"{policy}.dlq", count)
+        ]
 
-        eventually(all_handled, timeout=timeout, interval=0.1)
+    def dead_count(self, policy="orders"):
+        return self.depth(f"{policy}.dlq")
+
+    def backlog(self, policy="orders"):
+        return self.depth(policy)
 
     def finish(self, name="orders"):
         """Stop the sidecars in good order. Returns how many messages are left in each queue that has any."""
-        for replica in self.replicas:
-            if replica.sidecar.process:
-                eventually(lambda replica=replica: replica.events("settings-loaded"))
-                replica.sidecar.stop(grace=60)
+        self.stop_sidecars()
         names = Names(name)
         queues = [
             queue
@@ -126,11 +120,7 @@ class Rig:
 def open_rig(rabbitmq, folder, vhost):
     rig = Rig(rabbitmq, folder, vhost)
     try:
-        yield rig
+        with rig:
+            yield rig
     finally:
-        for replica in rig.replicas:
-            replica.kill()
         rig.vhost.api("DELETE", "vhosts", vhost)
-    for replica in rig.replicas:
-        output = replica.sidecar.log.read_text() if replica.sidecar.log.exists() else ""
-        assert "Traceback" not in output, output[-3000:]

@@ -1,7 +1,6 @@
 """A real Apache Kafka node on loopback, which is both broker and KRaft controller."""
 
 import base64
-import logging
 import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -125,8 +124,7 @@ class Kafka(Service):
             self._process = None
 
     def _is_in_the_cluster(self) -> bool:
-        # With a logger that nobody polls for, the client keeps its complaints off the terminal.
-        client = AdminClient(self.endpoint.client_settings("sandbox"), logger=logging.Logger("unheard"))
+        client = AdminClient(self.endpoint.client_settings("sandbox") | {"log_level": 0})
         try:
             return self.node_id in client.list_topics(timeout=2).brokers
         except KafkaException:
