@@ -3,6 +3,8 @@
 While paused it keeps one idle broker connection whose client properties hold the queue and the cause. The
 operator finds it in the broker's list of connections, and it goes away with the pod. The connection that
 takes its messages holds the queue and the release in the same way.
+
+On Kafka the cause is in the metadata of its commits, and the release in its client id.
 """
 
 from enum import StrEnum
@@ -14,6 +16,7 @@ CAUSE_PROPERTY = "poisonpolicy_paused"
 RELEASE_PROPERTY = "poisonpolicy_release"
 
 RELEASE = __version__
+CLIENT_ID_PREFIX = "poisonpolicy-sidecar-"
 
 
 class PauseCause(StrEnum):
@@ -25,6 +28,8 @@ class PauseCause(StrEnum):
     APP_FAILING = "AppFailing"
     APP_CRASHING = "AppCrashing"
     COPY_REFUSED = "CopyRefused"
+    COMMIT_REFUSED = "CommitRefused"
+    SIDECAR_TOO_OLD = "SidecarTooOld"
 
 
 EXPLANATIONS = {
@@ -35,6 +40,13 @@ EXPLANATIONS = {
     PauseCause.APP_CRASHING: "The app crashes on every message. Intake resumes with its first success.",
     PauseCause.COPY_REFUSED: (
         "The broker does not take retries or dead letters, so their originals stay unacknowledged. "
-        "Look for a resource alarm, or a full or missing queue."
+        "Look for a resource alarm, or a full or missing queue or topic."
+    ),
+    PauseCause.COMMIT_REFUSED: (
+        "Kafka does not take the group's commits, and no record is sent without one. "
+        "Check the brokers, and the user's access to the group."
+    ),
+    PauseCause.SIDECAR_TOO_OLD: (
+        "A later release has written a partition's commit metadata. Restart the pod to get the current sidecar."
     ),
 }

@@ -119,6 +119,8 @@ class Kafka:
     # For a partition with no committed offset.
     start_from_ms: int = EARLIEST
     rewind: Rewind | None = None
+    # How long the partitions of a pod that was killed wait for another owner.
+    session_timeout_ms: int = 10_000
 
 
 B = TypeVar("B", RabbitMQ, Kafka)

@@ -1,11 +1,20 @@
 """Telling an outage from poison: when every message fails, the fault is not theirs."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from poisonpolicy.api.settings import Rules
 
 # Once the grace is over, this lets a run of real poison end without letting a long outage drain the queue.
 CHARGE_INTERVAL_MS = 30_000
+
+
+class Memory(NamedTuple):
+    """What a breaker hands on, so that an app that takes its whole pod down is not trusted anew each time."""
+
+    streak: int = 0
+    wary: bool = False
+    opened_at: int | None = None
 
 
 class Breaker:
@@ -17,7 +26,21 @@ class Breaker:
         self.streak = 0
         self._crowd = 0
         self._next_charge = 0
+        self._recalled = False
         self.opened_at: int | None = None
+        # A message was condemned in a way that an outage would also explain, and none has succeeded since.
+        self.wary = False
+
+    @property
+    def memory(self) -> Memory:
+        return Memory(self.streak, self.wary, self.opened_at)
+
+    def recall(self, memory: Memory) -> None:
+        """It counts only where it tells of more failures than this breaker knows."""
+        if self._rules.breaker_failures and memory[:2] > self.memory[:2]:
+            self.streak, self.wary, self.opened_at = memory
+            self._next_charge = (memory.opened_at or 0) + self._rules.breaker_grace_ms
+            self._recalled = True
 
     @property
     def awaits_evidence(self) -> bool:
@@ -27,6 +50,7 @@ class Breaker:
     def succeeded(self) -> None:
         self._failed.clear()
         self.streak = self._crowd = 0
+        self.wary = self._recalled = False
         self.opened_at = None
 
     def upholds(self, message_id: Hashable, first_charge: bool, now: int) -> bool:
@@ -39,7 +63,8 @@ class Breaker:
             self._next_charge = now + CHARGE_INTERVAL_MS
             return True
         # A first charge is a new message even where a publisher gives them all one id.
-        self.streak += first_charge or message_id not in self._failed
+        # A recalled streak has already counted those that were charged before.
+        self.streak += first_charge or not (self._recalled or message_id in self._failed)
         self._failed.add(message_id)
         return not self._opens(self.streak, now)
 
@@ -67,14 +92,6 @@ class HeadBreaker(Breaker):
     One head that is condemned may be poison. If the next fails too, it is held free for the grace.
     """
 
-    def __init__(self, rules: Rules) -> None:
-        super().__init__(rules)
-        self.wary = False
-
-    def succeeded(self) -> None:
-        self.wary = False
-        self.opened_at = None
-
     def upholds(self, message_id: Hashable, first_charge: bool, now: int) -> bool:
         if not self.wary:
             return True
@@ -85,3 +102,17 @@ class HeadBreaker(Breaker):
     def condemned(self) -> None:
         self.wary = self._rules.breaker_failures > 0
         self.opened_at = None
+
+
+class LanesBreaker(HeadBreaker):
+    """The breaker of ordered partitions or keys, which have one head each.
+
+    With enough heads an outage shows in their number. With too few, it shows as it does in a single queue.
+    """
+
+    def upholds(self, message_id: Hashable, first_charge: bool, now: int) -> bool:
+        return (HeadBreaker if self.wary else Breaker).upholds(self, message_id, first_charge, now)
+
+    def condemned(self) -> None:
+        if self.wary or self.opened_at is None:
+            super().condemned()

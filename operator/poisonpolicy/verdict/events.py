@@ -41,6 +41,8 @@ class Report:
     # The app had no other message at the time.
     alone: bool = False
     others_succeeded: bool = False
+    # Since this message first failed, another has been sent and has succeeded. No outage explains both.
+    singled_out: bool = False
     # A solo run broke off elsewhere. Its pod may have died, or only lost the broker.
     hearsay: bool = False
     # The pod is shutting down.

@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from poisonpolicy.api.pauses import PauseCause
 from poisonpolicy.api.settings import Rules
-from poisonpolicy.verdict.breaker import Breaker
+from poisonpolicy.verdict.breaker import Breaker, Memory
 from poisonpolicy.verdict.events import DeadLetter, Event, History, Report, Verdict
 from poisonpolicy.verdict.table import Charge, covering_delay, weigh
 from poisonpolicy.verdict.throttle import Throttle
@@ -87,7 +87,26 @@ class Judge(Generic[C]):
 
     def fall_quiet(self, now: int) -> list[Ruling[C]]:
         """This replica has no message left to try."""
-        return self.dismiss() if self._deferred and self._breaker.opens_for_crowd(now) else self._uphold()
+        if self._deferred and self._breaker.opens_for_crowd(now):
+            return self.dismiss()
+        rulings = []
+        # Those that were singled out go first, as the others may make the breaker wary.
+        for case, report, charge in sorted(self._take_deferred(), key=lambda each: not each[1].singled_out):
+            if self._breaker.wary:
+                rulings.append(Ruling(case, report, charge.waived))
+            else:
+                rulings.append(self._condemn(case, report, charge))
+        return rulings
+
+    def _condemn(self, case: C, report: Report, charge: Charge) -> Ruling[C]:
+        if not report.singled_out:
+            self._breaker.condemned()
+        return Ruling(case, report, charge.upheld)
+
+    def recall(self, memory: Memory) -> None:
+        """Take over from the breaker of a process that had these messages before."""
+        self.calm = False
+        self._breaker.recall(memory)
 
     def saw_retrying(self, count: int) -> None:
         """So many messages of all replicas are waiting out a backoff."""
@@ -150,7 +169,7 @@ class Judge(Generic[C]):
                 if self.deferred_since is None:
                     self.deferred_since = now
                 return []
-            self._breaker.condemned()
+            return [self._condemn(case, report, charge)]
         return [Ruling(case, report, charge.upheld)]
 
     def _take_deferred(self) -> list[tuple[C, Report, Charge]]:
