@@ -6,6 +6,7 @@ import pkgutil
 import platform
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import benchmarks
 from benchmarks.support.bench import open_bench
@@ -20,6 +21,9 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (default: %(default)s)")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the amount of work")
+    parser.add_argument(
+        "--chart", type=Path, metavar="FILE", help="where `sidecar` draws its figures, as SVG"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"no benchmark is named {', '.join(sorted(unknown))}: choose from {', '.join(NAMES)}")
@@ -33,7 +37,7 @@ def main():
     for name in arguments.names or NAMES:
         benchmark = import_module(f"benchmarks.{name}")
         print(f"\n## {name}\n\n{benchmark.__doc__.splitlines()[0]}", flush=True)
-        with open_bench(arguments.rounds, arguments.scale) as bench:
+        with open_bench(arguments.rounds, arguments.scale, arguments.chart) as bench:
             benchmark.run(bench)
     return 0
 

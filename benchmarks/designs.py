@@ -15,7 +15,7 @@ handled or dead-lettered, and fails if that never happens.
 import random
 import time
 
-from benchmarks.support.contenders import plain_command
+from benchmarks.support.contenders import Route, consumer_command
 from benchmarks.support.figures import print_results
 from tests.support.waiting import eventually
 
@@ -36,9 +36,9 @@ def plain(rig, design, **queue_arguments):
     rig.vhost.declare("orders", **queue_arguments)
     rig.vhost.bind("shop", "orders.*", "orders")
     replica = rig.replica(work_seconds=LEAST_WORK_SECONDS)
-    replica.sidecar.command = plain_command(
-        rig, replica.app_port, "--design", design, "--in-flight", str(IN_FLIGHT)
-    )
+    route = Route(replica.app_port, rig.rabbitmq.amqp_port)
+    options = ("--app-port", str(route.app_port), "--design", design)
+    replica.sidecar.command = consumer_command("plain_consumer", rig, route, IN_FLIGHT, *options)
     return replica
 
 

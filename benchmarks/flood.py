@@ -50,7 +50,7 @@ def measure(bench, flooded):
         SHAPE.publish(rig, backlog)
         if flooded:
             kill_broker(rig)
-        with running(sidecar(rig, nginx.port, SHAPE)):
+        with running(sidecar(rig, bench.route(nginx.port), SHAPE)):
             eventually(lambda: nginx.done)
             fresh = publish_fresh(rig, nginx, backlog)
             done_at = wait_for_all(nginx, [*backlog, *fresh["orders"], *fresh["refunds"]])

@@ -1,39 +1,72 @@
-"""How soon a consumer starts, and what it costs while it has nothing to do.
+"""How soon a consumer starts, what it costs with nothing to do, and whether the sidecar's memory grows.
 
 One message waits in a quorum queue. Start-up is the time from spawning the process until nginx has answered
-that message. After a second's rest, CPU is measured over 10 idle seconds that include one scrape of the
-metrics.
+that message. The contenders start in turn and then idle side by side: after a second's rest, CPU is measured
+over 10 seconds that include one scrape of the sidecar's metrics.
+
+Then, once, one sidecar handles 1,000,000 messages of 1 KiB, 32 in flight, while they are being published.
+Its RSS is read after each tenth. The run counts only if nginx's log has every message.
 """
 
 import time
+from contextlib import ExitStack
 
-from benchmarks.support.contenders import MAIN_CONTENDERS
-from benchmarks.support.figures import print_results
-from benchmarks.support.forwarding import RSS, Shape, cpu_seconds, peak_rss_mib, running, wait_for_all
-from benchmarks.support.nginx import open_nginx
+from benchmarks.support.contenders import sidecar, with_peers
+from benchmarks.support.figures import number, print_results, print_table
+from benchmarks.support.forwarding import (
+    LONGEST_RUN_SECONDS,
+    RSS,
+    Shape,
+    cpu_seconds,
+    peak_rss_mib,
+    rss_mib,
+    running,
+    staged,
+    wait_for_all,
+)
+from tests.support.waiting import eventually
 
 IDLE_SECONDS = 10
+LONG_RUN = Shape(messages=1_000_000)
 
 
-def measure(bench, contender):
-    shape, idle_seconds = Shape(), bench.scaled(IDLE_SECONDS)
-    with bench.rig() as rig, open_nginx(rig.folder) as nginx:
-        shape.apply(rig)
-        shape.publish(rig, [0])
-        forwarder = contender(rig, nginx.port, shape)
-        spawned_at = time.time()
-        with running(forwarder) as pid:
-            handled_at = wait_for_all(nginx, [0])[0]
-            time.sleep(1)
-            before = cpu_seconds(pid)
+def start_and_idle(bench, contenders):
+    """One round. Returns each contender's result by its name."""
+    shape, started, results = Shape(), {}, {}
+    with ExitStack() as stack:
+        for name, contender in contenders.items():
+            rig, nginx, forwarder = stack.enter_context(staged(bench, contender, shape))
+            shape.publish(rig, [0])
+            spawned_at = time.time()
+            started[name] = forwarder, stack.enter_context(running(forwarder))
+            results[name] = {"Seconds to the first message": wait_for_all(nginx, [0])[0] - spawned_at}
+        time.sleep(1)
+        before = {pid: cpu_seconds(pid) for _, pid in started.values()}
+        for forwarder, _ in started.values():
             forwarder.scrape()
-            time.sleep(idle_seconds)
-            return {
-                "Seconds to the first message": handled_at - spawned_at,
-                "Idle CPU, % of a core": (cpu_seconds(pid) - before) / idle_seconds * 100,
-                RSS: peak_rss_mib(pid),
-            }
+        time.sleep(IDLE_SECONDS)
+        for name, (_, pid) in started.items():
+            results[name]["Idle CPU, % of a core"] = (cpu_seconds(pid) - before[pid]) / IDLE_SECONDS * 100
+            results[name][RSS] = peak_rss_mib(pid)
+    return results
+
+
+def rss_by_tenths(bench):
+    """Returns the sidecar's RSS by the number of messages that it has handled."""
+    tenth, readings = bench.scaled(LONG_RUN.messages // 10, at_least=100), {}
+    with staged(bench, sidecar, LONG_RUN) as (rig, nginx, forwarder), running(forwarder) as pid:
+        for end in range(tenth, 11 * tenth, tenth):
+            LONG_RUN.publish(rig, range(end - tenth, end))
+            eventually(lambda end=end: nginx.done >= end, LONGEST_RUN_SECONDS)
+            forwarder.scrape()
+            readings[end] = rss_mib(pid)
+        wait_for_all(nginx, range(10 * tenth))
+    return readings
 
 
 def run(bench):
-    print_results("Contender", bench.in_turn(MAIN_CONTENDERS, lambda contender, _: measure(bench, contender)))
+    contenders = with_peers()
+    rounds = [start_and_idle(bench, contenders) for _ in range(bench.rounds)]
+    print_results("Contender", {name: [results[name] for results in rounds] for name in contenders})
+    readings = rss_by_tenths(bench)
+    print_table(["Messages", *map(number, readings)], [["RSS MiB", *map(number, readings.values())]])

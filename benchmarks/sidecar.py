@@ -1,21 +1,30 @@
-"""The sidecar against a hand-written consumer: 1 KiB messages with 4 headers, 32 in flight, a quorum queue.
+"""The sidecar against its peers: 1 KiB messages with 4 headers, 32 in flight, a quorum queue.
 
-Each run fills a new queue with 30,000 persistent messages, and starts a new process that drains it into
+Each run fills a new queue with 15,000 persistent messages, and starts a new process that drains it into
 nginx, which answers 204. CPU (user and system, all threads) and rate are measured from the first tenth of
-the messages to the last. RSS is the process's peak. The sidecar's metrics are scraped once a second. A run
-counts only if nginx's log has every message. The broker has one node, and shares the machine with the rest.
+the messages to the last. RSS is the process's peak. The sidecar's metrics are scraped once a second, and no
+peer keeps any. A run counts only if nginx's log has every message. The broker has one node, and shares the
+machine with the rest. The consumer that only acks calls no app: it shows what the broker can deliver.
 """
 
-from benchmarks.support.contenders import CONTENDERS, SIDECAR
+from benchmarks.support.chart import draw
+from benchmarks.support.contenders import ONLY_ACKS, SIDECAR, only_acks, with_peers
 from benchmarks.support.figures import print_results, print_table, ratio
-from benchmarks.support.forwarding import CPU, RATE, Shape, forward
+from benchmarks.support.forwarding import CPU, RATE, RSS, Shape, forward
 
 
 def run(bench):
-    results = bench.in_turn(CONTENDERS, lambda contender, _: forward(bench, contender, Shape()))
+    peers = with_peers()
+    results = bench.in_turn(peers | {ONLY_ACKS: only_acks}, lambda it, _: forward(bench, it, Shape()))
     print_results("Contender", results)
-    ours = results.pop(SIDECAR)
-    print_table(
-        ["The sidecar as a multiple of", CPU, RATE],
-        [[name, ratio(ours, theirs, CPU), ratio(ours, theirs, RATE)] for name, theirs in results.items()],
-    )
+    ours = results[SIDECAR]
+    rows = [
+        [name, ratio(theirs, ours, CPU), ratio(ours, theirs, RATE)]
+        for name, theirs in results.items()
+        if name != SIDECAR
+    ]
+    print_table(["The sidecar as a multiple of", "Messages a CPU-second", RATE], rows)
+    if bench.chart:
+        title = "RabbitMQ to an HTTP app: 1 KiB messages, 32 in flight, a quorum queue"
+        panels = {RATE: "more is better", CPU: "less is better", RSS: "less is better"}
+        bench.chart.write_text(draw(title, {name: results[name] for name in peers}, panels))

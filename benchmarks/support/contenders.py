@@ -1,14 +1,35 @@
 """The programs that take messages from the queue `orders` to an app.
 
-A contender is a function of a rig, the app's port and a shape. It returns a `Forwarder`, not yet started.
+A contender is a function of a rig, a route and a shape, called while the queue is still empty. It returns a
+`Forwarder`, not yet started.
 """
 
+import os
 import sys
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from benchmarks.support import dapr
+from benchmarks.support.nginx import LOG_NAME, NUMBER_DIGITS
+from poisonpolicy.api.settings import CA_KEY, SETTINGS_KEY, Settings
+from poisonpolicy.sandbox.process import LOOPBACK
 from tests.support.replica import Container
+
+DAPRD_VARIABLE = "POISONPOLICY_BENCH_DAPRD"
+
+
+@dataclass(frozen=True)
+class Route:
+    app_port: int
+    broker_port: int
+    # Where it is set, the broker's port speaks TLS.
+    ca_file: Path | None = None
+
+    def url(self, rig):
+        scheme, query = ("amqps", f"?cafile={self.ca_file}") if self.ca_file else ("amqp", "")
+        login = f"{rig.rabbitmq.username}:{rig.rabbitmq.password}"
+        return f"{scheme}://{login}@{LOOPBACK}:{self.broker_port}/{rig.vhost.name}{query}"
 
 
 @dataclass(frozen=True)
@@ -22,29 +43,67 @@ class Forwarder:
                 reply.read()
 
 
-def sidecar(rig, app_port, _shape):
-    replica = rig.replica()
-    replica.app_port = app_port
+def sidecar(rig, route, _shape):
+    replica = rig.replica(addresses=((LOOPBACK, route.broker_port),))
+    replica.app_port = route.app_port
     for policy, secret in rig.secrets.items():
-        replica.mount(policy, secret)
+        replica.mount(policy, _with_tls(secret, route.ca_file) if route.ca_file else secret)
     return Forwarder(replica.sidecar, replica.port)
 
 
-def plain_command(rig, app_port, *options):
-    script, url = Path(__file__).with_name("plain_consumer.py"), rig.rabbitmq.amqp_url + rig.vhost.name
-    return [sys.executable, script, "--url", url, "--app-port", str(app_port), *options]
+def _with_tls(secret, ca_file):
+    settings = Settings.from_json(secret[SETTINGS_KEY])
+    settings = replace(settings, broker=replace(settings.broker, tls=True))
+    return secret | {SETTINGS_KEY: settings.to_json().encode(), CA_KEY: ca_file.read_bytes()}
 
 
-def plain(rig, app_port, shape, *options):
-    options += ("--in-flight", str(shape.in_flight), "--path", shape.path)
+def consumer_command(module, rig, route, in_flight, *options):
+    program = [sys.executable, "-m", f"benchmarks.support.{module}"]
+    return [*program, "--url", route.url(rig), "--in-flight", str(in_flight), *options]
+
+
+def _posting(module, rig, route, shape, *options):
+    options += ("--app-port", str(route.app_port), "--path", shape.path)
     options += ("--envelope",) if shape.protocol == "Dapr" else ()
-    return Forwarder(Container("plain", plain_command(rig, app_port, *options), rig.folder))
+    command = consumer_command(module, rig, route, shape.in_flight, *options)
+    return Forwarder(Container(module, command, rig.folder))
 
 
-def plain_on_uvloop(rig, app_port, shape):
-    return plain(rig, app_port, shape, "--uvloop")
+def plain(rig, route, shape):
+    return _posting("plain_consumer", rig, route, shape)
 
 
-SIDECAR, PLAIN = "Sidecar", "aio-pika and aiohttp"
+def plain_on_uvloop(rig, route, shape):
+    return _posting("plain_consumer", rig, route, shape, "--uvloop")
+
+
+def faststream(rig, route, shape):
+    return _posting("faststream_consumer", rig, route, shape)
+
+
+def daprd(rig, route, shape):
+    # It insists on declaring the queue, and with no arguments but the type.
+    rig.vhost.delete("queues", "orders")
+    rig.vhost.declare("orders", shape.queue_type)
+    rig.vhost.bind("shop", "orders.*", "orders")
+    command = dapr.command(os.environ[DAPRD_VARIABLE], rig.folder, route.url(rig), route.app_port, shape)
+    return Forwarder(Container("daprd", command, rig.folder, dapr.ENVIRONMENT))
+
+
+def only_acks(rig, route, shape):
+    options = ("--log", rig.folder / LOG_NAME, "--digits", str(NUMBER_DIGITS))
+    command = consumer_command("acking_consumer", rig, route, shape.in_flight, *options)
+    return Forwarder(Container("only-acks", command, rig.folder))
+
+
+SIDECAR, PLAIN, ONLY_ACKS = "Sidecar", "aio-pika and aiohttp", "Only acks"
 MAIN_CONTENDERS = {SIDECAR: sidecar, PLAIN: plain}
-CONTENDERS = MAIN_CONTENDERS | {f"{PLAIN}, on uvloop": plain_on_uvloop}
+
+
+def with_peers():
+    """The sidecar and all that a user might pick instead. Says so where one is left out."""
+    contenders = MAIN_CONTENDERS | {"aio-pika on uvloop": plain_on_uvloop, "FastStream": faststream}
+    if os.environ.get(DAPRD_VARIABLE):
+        return contenders | {"Dapr": daprd}
+    print(f"\nDapr is left out: set {DAPRD_VARIABLE} to the path of a daprd.")
+    return contenders

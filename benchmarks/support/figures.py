@@ -5,7 +5,7 @@ from statistics import median
 
 def spread(values):
     values = list(values)
-    middle, low, high = map(_number, (median(values), min(values), max(values)))
+    middle, low, high = map(number, (median(values), min(values), max(values)))
     return middle if low == high else f"{middle} ({low}-{high})"
 
 
@@ -26,5 +26,5 @@ def print_results(title, results):
     print_table([title, *columns], rows)
 
 
-def _number(value):
+def number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -14,18 +14,19 @@ from tests.support.waiting import eventually
 CPU, RATE, RSS = "CPU µs a message", "Messages a second", "Peak RSS MiB"
 _SCRAPE_SECONDS = 1
 _BATCH_BYTES = 1024 * 1024
-_LONGEST_RUN_SECONDS = 600
+LONGEST_RUN_SECONDS = 600
 
 
 @dataclass(frozen=True)
 class Shape:
-    messages: int = 30_000
+    messages: int = 15_000
     body_bytes: int = 1024
     headers: int = 4
     in_flight: int = 32
     queue_type: str = "quorum"
     protocol: str = "CloudEvents"
     ordering: str = "None"
+    tls: bool = False
     # One message in `odd_every` is of this kind, which nginx acts on.
     odd_kind: str = "usual"
     odd_every: int = 1
@@ -71,8 +72,12 @@ def cpu_seconds(pid):
     return time.clock_gettime(~pid << 3 | 2)
 
 
+def rss_mib(pid, field="VmRSS"):
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
 def peak_rss_mib(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return rss_mib(pid, "VmHWM")
 
 
 @contextmanager
@@ -88,33 +93,43 @@ def running(forwarder):
 
 def wait_for_all(nginx, numbers):
     """Returns when each was handled, by its number. Raises unless every one was."""
-    eventually(lambda: nginx.done >= len(numbers), timeout=_LONGEST_RUN_SECONDS)
+    eventually(lambda: nginx.done >= len(numbers), timeout=LONGEST_RUN_SECONDS)
     return eventually(lambda: (done_at := nginx.done_at()).keys() == set(numbers) and done_at)
 
 
-def forward(bench, contender, shape):
+def drain(forwarder, nginx, numbers):
     """CPU and rate are those of the middle four fifths, which leaves out the start and the last retries."""
-    numbers = range(bench.scaled(shape.messages, at_least=200))
-    with bench.rig() as rig, open_nginx(rig.folder) as nginx:
-        shape.apply(rig)
-        shape.publish(rig, numbers)
-        forwarder = contender(rig, nginx.port, shape)
-        with running(forwarder) as pid:
-            scraped_at = 0
+    with running(forwarder) as pid:
+        scraped_at = 0
 
-            def reading_at(count):
-                nonlocal scraped_at
-                if nginx.done and time.monotonic() - scraped_at > _SCRAPE_SECONDS:
-                    scraped_at = time.monotonic()
-                    forwarder.scrape()
-                return (done := nginx.done) >= count and (done, cpu_seconds(pid), time.monotonic())
+        def reading_at(count):
+            nonlocal scraped_at
+            if nginx.done and time.monotonic() - scraped_at > _SCRAPE_SECONDS:
+                scraped_at = time.monotonic()
+                forwarder.scrape()
+            return (done := nginx.done) >= count and (done, cpu_seconds(pid), time.monotonic())
 
-            first, last = (
-                eventually(lambda share=share: reading_at(share * len(numbers)), _LONGEST_RUN_SECONDS, 0.005)
-                for share in (0.1, 0.9)
-            )
-            wait_for_all(nginx, numbers)
-            rss = peak_rss_mib(pid)
+        first, last = (
+            eventually(lambda share=share: reading_at(share * len(numbers)), LONGEST_RUN_SECONDS, 0.005)
+            for share in (0.1, 0.9)
+        )
+        wait_for_all(nginx, numbers)
+        rss = peak_rss_mib(pid)
     done, cpu, seconds = (after - before for before, after in zip(first, last, strict=True))
     assert done, "the run was too short to measure: raise --scale"
     return {CPU: cpu / done * 1e6, RATE: done / seconds, RSS: rss}
+
+
+@contextmanager
+def staged(bench, contender, shape):
+    """Yields a rig with an empty queue, nginx, and the contender between them, not yet started."""
+    with bench.rig() as rig, open_nginx(rig.folder) as nginx:
+        shape.apply(rig)
+        yield rig, nginx, contender(rig, bench.route(nginx.port, shape.tls), shape)
+
+
+def forward(bench, contender, shape):
+    numbers = range(bench.scaled(shape.messages, at_least=200))
+    with staged(bench, contender, shape) as (rig, nginx, forwarder):
+        shape.publish(rig, numbers)
+        return drain(forwarder, nginx, numbers)

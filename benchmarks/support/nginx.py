@@ -8,10 +8,12 @@ from tests.support.programs import program
 
 # A message's number travels in the header `number`, at this width, so that the log's size counts its lines.
 NUMBER_DIGITS = 8
+LOG_NAME = "done.log"
 _LINE_BYTES = len("1700000000.000 \n") + NUMBER_DIGITS
 
 # nginx cannot sleep, so a slow message waits 100 ms for a server that never answers. And `return` answers
 # before the body has arrived, so /whole first passes the request to itself, which makes it read the body.
+# Dapr has a dot in the names of its headers, which only an `if` can spell.
 _CONFIG = """
 daemon off;
 master_process off;
@@ -24,11 +26,15 @@ http {{
     keepalive_requests 100000000;
     map $status $done {{ 204 1; }}
     map $http_x_message_kind$http_x_poison_attempt $fails {{ flaky1 1; }}
-    log_format done '$msec $http_x_message_number';
-    access_log {folder}/done.log done if=$done;
+    log_format done '$msec $http_x_message_number$dapr_number';
+    ignore_invalid_headers off;
+    uninitialized_variable_warn off;
+    access_log {log} done if=$done;
     upstream itself {{ server 127.0.0.1:{port}; keepalive 64; }}
     server {{
         listen 127.0.0.1:{port} backlog=1024;
+        if ($http_metadata.number ~ (.+)) {{ set $dapr_number $1; }}
+        location /dapr/ {{ return 404; }}
         location / {{
             proxy_connect_timeout 100ms;
             proxy_read_timeout 100ms;
@@ -56,7 +62,7 @@ class Nginx:
 
     def __init__(self, folder):
         self.port = free_port()
-        self._log = folder / "done.log"
+        self._log = folder / LOG_NAME
 
     @property
     def done(self):
@@ -75,6 +81,7 @@ def open_nginx(folder):
     with socket.create_server((LOOPBACK, 0)) as silent:
         config = _CONFIG.format(
             folder=folder,
+            log=folder / LOG_NAME,
             port=nginx.port,
             silent_port=silent.getsockname()[1],
             temporary_paths=" ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds),
