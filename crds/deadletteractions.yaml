@@ -43,7 +43,8 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: A peek, replay or drop of one policy's dead letters, which the operator carries out once.
+        description: A peek, replay or drop of one policy's dead letters, or a rewind. The operator carries it out
+          once.
         properties:
           metadata:
             type: object
@@ -63,9 +64,21 @@ spec:
                 - Peek
                 - Replay
                 - Drop
+                - Rewind
                 type: string
-                description: Peek reads them, Replay gives them to the policy's consumer again, and Drop deletes
+                description: 'Peek reads them, Replay gives them to the policy''s consumer again, and Drop deletes
                   them for good.
+
+
+                  Rewind, on Kafka, leaves them alone and moves the policy''s group back in its topic.'
+              to:
+                maxLength: 35
+                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                type: string
+                x-kubernetes-validations:
+                - message: must be a time such as 2026-05-04T03:02:01Z
+                  rule: timestamp(self) >= timestamp('0001-01-01T00:00:00Z')
+                description: 'For a Rewind: process again every record from this time on.'
               filter:
                 properties:
                   ids:
@@ -77,6 +90,7 @@ spec:
                     minItems: 1
                     type: array
                     description: Any of these ids, as a peek shows them.
+                    nullable: true
                   reasons:
                     items:
                       maxLength: 1024
@@ -87,6 +101,7 @@ spec:
                     type: array
                     description: 'Any of these: rejected, retries-exhausted, crashed, or the broker''s delivery_limit,
                       expired, maxlen.'
+                    nullable: true
                   causes:
                     items:
                       pattern: ^[0-9a-f]{10}$
@@ -95,11 +110,13 @@ spec:
                     minItems: 1
                     type: array
                     description: Any of these groups, by the codes that `kubectl poison why` shows.
+                    nullable: true
                   error:
                     maxLength: 1024
                     minLength: 1
                     type: string
                     description: Text that the error contains, in any case. It is not a pattern.
+                    nullable: true
                   since:
                     maxLength: 35
                     pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
@@ -108,6 +125,7 @@ spec:
                     - message: must be a time such as 2026-05-04T03:02:01Z
                       rule: timestamp(self) >= timestamp('0001-01-01T00:00:00Z')
                     description: Dead-lettered at this time or later.
+                    nullable: true
                   until:
                     maxLength: 35
                     pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
@@ -116,11 +134,13 @@ spec:
                     - message: must be a time such as 2026-05-04T03:02:01Z
                       rule: timestamp(self) >= timestamp('0001-01-01T00:00:00Z')
                     description: Dead-lettered before this time.
+                    nullable: true
                   routingKey:
                     maxLength: 255
                     type: string
-                    description: 'The original routing key. As in a topic binding, * stands for one word and # for
-                      any number.'
+                    description: 'The original routing key, or a Kafka record''s key. * stands for one word and
+                      # for any number.'
+                    nullable: true
                   headers:
                     items:
                       properties:
@@ -133,15 +153,26 @@ spec:
                           maxLength: 4096
                           type: string
                           description: Its value as text. By default any value will do.
+                          nullable: true
                       required:
                       - name
                       type: object
+                      x-kubernetes-validations:
+                      - message: 'has a key with no value. Left out, it would select more. Give it a value or remove
+                          it, and quote a value that has a #'
+                        rule: 'size(dyn(self)) == (has(self.name) ? 1 : 0) + (has(self.value) ? 1 : 0)'
                     maxItems: 32
                     minItems: 1
                     type: array
                     description: Headers that the message has, all of them.
+                    nullable: true
                 type: object
                 x-kubernetes-validations:
+                - message: 'has a key with no value. Left out, it would select more. Give it a value or remove it,
+                    and quote a value that has a #'
+                  rule: 'size(dyn(self)) == (has(self.ids) ? 1 : 0) + (has(self.reasons) ? 1 : 0) + (has(self.causes)
+                    ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.since) ? 1 : 0) + (has(self.until) ? 1 : 0)
+                    + (has(self.routingKey) ? 1 : 0) + (has(self.headers) ? 1 : 0)'
                 - message: must have one of ids, reasons, causes, error, since, until, routingKey, headers. To select
                     everything, leave it out
                   rule: has(self.ids) || has(self.reasons) || has(self.causes) || has(self.error) || has(self.since)
@@ -150,6 +181,7 @@ spec:
                   message: must be later than since
                   rule: '!has(self.since) || !has(self.until) || timestamp(self.since) < timestamp(self.until)'
                 description: Which dead letters. They must meet every criterion that is given.
+                nullable: true
               all:
                 default: false
                 description: Says that having no filter is meant. A Drop needs one or the other.
@@ -163,12 +195,14 @@ spec:
                   rule: timestamp(self) >= timestamp('0001-01-01T00:00:00Z')
                 description: Leave messages that died after this time. Unlike filter.until, it allows those of unknown
                   age.
+                nullable: true
               limit:
                 maximum: 2147483647
                 minimum: 1
                 type: integer
                 description: The most messages to act on, oldest first. A Peek returns 10 by default, and 1000 at
                   most.
+                nullable: true
               ratePerSecond:
                 maximum: 1000000
                 minimum: 1
@@ -177,7 +211,7 @@ spec:
                   takes.
               dryRun:
                 default: false
-                description: Only count what a Replay or Drop would take.
+                description: Only count what a Replay, Drop or Rewind would take.
                 type: boolean
               publicKey:
                 pattern: ^[A-Za-z0-9+/]{43}=$
@@ -195,6 +229,12 @@ spec:
             x-kubernetes-validations:
             - message: 'cannot change: an action runs once, so create another'
               rule: self == oldSelf
+            - message: 'has a key with no value. Left out, it would select more. Give it a value or remove it, and
+                quote a value that has a #'
+              rule: 'size(dyn(self)) == (has(self.policy) ? 1 : 0) + (has(self.action) ? 1 : 0) + (has(self.to)
+                ? 1 : 0) + (has(self.filter) ? 1 : 0) + (has(self.all) ? 1 : 0) + (has(self.deadBy) ? 1 : 0) + (has(self.limit)
+                ? 1 : 0) + (has(self.ratePerSecond) ? 1 : 0) + (has(self.dryRun) ? 1 : 0) + (has(self.publicKey)
+                ? 1 : 0) + (has(self.summarize) ? 1 : 0)'
             - fieldPath: .all
               message: must be true for a Drop with no filter, which deletes every dead letter
               rule: self.action != 'Drop' || has(self.filter) || self.all
@@ -213,6 +253,13 @@ spec:
             - fieldPath: .limit
               message: must be at most 1000 for a Peek
               rule: self.action != 'Peek' || self.summarize || !has(self.limit) || self.limit <= 1000
+            - fieldPath: .to
+              message: is required for a Rewind, and only for a Rewind
+              rule: (self.action == 'Rewind') == has(self.to)
+            - fieldPath: .action
+              message: 'cannot be Rewind with filter, all, deadBy, limit or ratePerSecond: it takes every record'
+              rule: self.action != 'Rewind' || !(has(self.filter) || self.all || has(self.deadBy) || has(self.limit)
+                || has(self.ratePerSecond))
             description: What to do, and to which dead letters. It cannot change.
           status:
             properties:
@@ -225,7 +272,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled, DeadLetters, Consuming or Sidecars.
+                      description: Ready, Reconciling, Stalled, DeadLetters, Consuming, Sidecars or TopicMatches.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -274,7 +321,8 @@ spec:
                 description: What the action has done, or what it is waiting for.
               total:
                 type: integer
-                description: Messages that were dead when the action began. It touches no others.
+                description: Messages that were dead when the action began. It touches no others. For a Rewind,
+                  records to repeat.
               examined:
                 type: integer
                 description: How many of those it has looked at.
@@ -299,9 +347,11 @@ spec:
                     description: The policy that the action began on.
                     type: string
                   window:
+                    default: 0
                     description: The most messages to hold unacknowledged.
                     type: integer
                   ahead:
+                    default: 0
                     description: Messages that were dead at the start and are still in their place.
                     type: integer
                   taken:
@@ -328,12 +378,70 @@ spec:
                     default: 0
                     description: At most this many other messages come before those in doubt.
                     type: integer
+                  kafka:
+                    properties:
+                      topicId:
+                        description: The dead-letter topic that the action began on.
+                        type: string
+                      stretches:
+                        description: What is left to do.
+                        items:
+                          properties:
+                            partition:
+                              description: A partition of the dead-letter topic.
+                              type: integer
+                            next:
+                              description: The records before this offset are dealt with, and may be deleted.
+                              type: integer
+                            cut:
+                              description: No record from this offset on is taken.
+                              type: integer
+                            end:
+                              description: The records from this offset on are left in place.
+                              type: integer
+                          required:
+                          - partition
+                          - next
+                          - cut
+                          - end
+                          type: object
+                        type: array
+                      surveyed:
+                        default: false
+                        description: Whether the stretches are narrowed to what the filter and the limit select.
+                        type: boolean
+                      deadLetterEnds:
+                        description: 'By partition: any copy of a record that is not yet dealt with lies at this
+                          offset or after it.'
+                        items:
+                          type: integer
+                        type: array
+                      replayEnds:
+                        description: The same for the replay topic.
+                        items:
+                          type: integer
+                        type: array
+                      stuck:
+                        default: 0
+                        description: Records that were selected, and are too large for the replay topic.
+                        type: integer
+                      barrier:
+                        type: string
+                        description: A record that cannot be moved, and so keeps selected ones behind it in place.
+                    required:
+                    - topicId
+                    - stretches
+                    - deadLetterEnds
+                    - replayEnds
+                    type: object
+                    description: On Kafka, offsets take the place of counts and fingerprints.
+                  rewindSerial:
+                    type: integer
+                    description: 'For a Rewind: a partition has gone back once its commits carry this number.'
                 required:
                 - policyUid
-                - window
-                - ahead
                 type: object
-                description: Where a Replay or Drop carries on after an interruption.
+                description: Where a Replay, Drop or Rewind carries on after an interruption.
             type: object
             x-kubernetes-validations:
             - fieldPath: .phase

@@ -125,6 +125,85 @@ spec:
                   message: has no effect unless tls is true or managementUrl is https
                   rule: '!has(self.caSecret) || self.tls || self.managementUrl.startsWith(''https'')'
                 description: A RabbitMQ cluster, 3.13 or later, and one virtual host in it.
+              kafka:
+                properties:
+                  addresses:
+                    description: Bootstrap addresses as host:port. Sidecars use them too, so a Service needs its
+                      namespace.
+                    items:
+                      maxLength: 261
+                      pattern: ^([A-Za-z0-9_][A-Za-z0-9._-]*|\[[0-9A-Fa-f:.]+\]):([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])$
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                  tls:
+                    default: false
+                    description: Whether the addresses speak TLS.
+                    type: boolean
+                  caSecret:
+                    properties:
+                      name:
+                        description: The Secret's name. It is always read from the namespace of the resource that
+                          names it.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: A Secret whose key ca.crt is trusted instead of the system's authorities. Sidecars
+                      get that key.
+                  clientCertificateSecret:
+                    properties:
+                      name:
+                        description: The Secret's name. It is always read from the namespace of the resource that
+                          names it.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: A Secret with the keys tls.crt and tls.key, which the operator presents. Sidecars
+                      never get them.
+                  saslMechanism:
+                    enum:
+                    - SCRAM-SHA-512
+                    - SCRAM-SHA-256
+                    - PLAIN
+                    type: string
+                    description: How the operator and the sidecars sign in. By default they do not.
+                  credentialsSecret:
+                    properties:
+                      name:
+                        description: The Secret's name. It is always read from the namespace of the resource that
+                          names it.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: A Secret with the keys username and password, for the operator. Sidecars never
+                      get them.
+                required:
+                - addresses
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .caSecret
+                  message: has no effect unless tls is true
+                  rule: '!has(self.caSecret) || self.tls'
+                - fieldPath: .clientCertificateSecret
+                  message: has no effect unless tls is true
+                  rule: '!has(self.clientCertificateSecret) || self.tls'
+                - fieldPath: .credentialsSecret
+                  message: is required with saslMechanism
+                  rule: '!has(self.saslMechanism) || has(self.credentialsSecret)'
+                - fieldPath: .saslMechanism
+                  message: is required with credentialsSecret
+                  rule: has(self.saslMechanism) || !has(self.credentialsSecret)
+                description: A Kafka cluster.
               access:
                 default: []
                 description: What policies in other namespaces may do. With no entry, only this namespace may use
@@ -150,7 +229,6 @@ spec:
                         pattern: ^[^\x00-\x1f\x7f]*$
                         type: string
                       maxItems: 256
-                      minItems: 1
                       type: array
                     exchanges:
                       default: []
@@ -172,15 +250,50 @@ spec:
                         type: string
                       maxItems: 256
                       type: array
+                    topics:
+                      description: The topics that they may consume, create or dead-letter to. A group's default
+                        topics come with it.
+                      items:
+                        maxLength: 255
+                        minLength: 1
+                        pattern: ^[^\x00-\x1f\x7f]*$
+                        type: string
+                      maxItems: 256
+                      type: array
+                    groups:
+                      description: The consumer groups that their policies may claim.
+                      items:
+                        maxLength: 255
+                        minLength: 1
+                        pattern: ^[^\x00-\x1f\x7f]*$
+                        type: string
+                      maxItems: 256
+                      type: array
                   required:
                   - namespaces
-                  - queues
                   type: object
                 maxItems: 1024
                 type: array
-            required:
-            - rabbitmq
             type: object
+            x-kubernetes-validations:
+            - message: must have exactly one of rabbitmq and kafka
+              rule: has(self.rabbitmq) != has(self.kafka)
+            - fieldPath: .access
+              message: must have queues in every entry, on a rabbitmq broker
+              rule: '!has(self.rabbitmq) || self.access.all(it, (has(it.queues) && size(it.queues) > 0) == true)'
+            - fieldPath: .access
+              message: must not have topics or groups on a rabbitmq broker
+              rule: '!has(self.rabbitmq) || self.access.all(it, (has(it.topics) && size(it.topics) > 0) == false
+                && (has(it.groups) && size(it.groups) > 0) == false)'
+            - fieldPath: .access
+              message: must have topics and groups in every entry, on a kafka broker
+              rule: '!has(self.kafka) || self.access.all(it, (has(it.topics) && size(it.topics) > 0) == true &&
+                (has(it.groups) && size(it.groups) > 0) == true)'
+            - fieldPath: .access
+              message: must not have queues or exchanges or deadLetterExchanges on a kafka broker
+              rule: '!has(self.kafka) || self.access.all(it, (has(it.queues) && size(it.queues) > 0) == false &&
+                (has(it.exchanges) && size(it.exchanges) > 0) == false && (has(it.deadLetterExchanges) && size(it.deadLetterExchanges)
+                > 0) == false)'
             description: How to reach the broker, and who may use it.
           status:
             properties:
@@ -193,7 +306,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled, DeadLetters, Consuming or Sidecars.
+                      description: Ready, Reconciling, Stalled, DeadLetters, Consuming, Sidecars or TopicMatches.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -230,7 +343,7 @@ spec:
                 description: The current state. Reconciling and Stalled are listed only while they are true.
               version:
                 type: string
-                description: The broker's version.
+                description: The broker's version. Kafka does not tell it.
             type: object
             default:
               observedGeneration: -1

@@ -53,7 +53,7 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: A queue, its retries and its dead letters.
+        description: A queue or a topic, its retries and its dead letters.
         properties:
           metadata:
             type: object
@@ -79,7 +79,7 @@ spec:
                 required:
                 - name
                 type: object
-                description: The MessageBroker that holds the queue. It cannot change.
+                description: The MessageBroker that holds the queue or topic. It cannot change.
               queue:
                 properties:
                   name:
@@ -157,11 +157,88 @@ spec:
                 - fieldPath: .bindings
                   message: must be empty when the queue is external
                   rule: '!self.external || size(self.bindings) == 0'
-                default:
-                  type: quorum
-                  bindings: []
-                  external: false
-                description: The work queue.
+                description: On RabbitMQ, the work queue. By default a quorum queue of the policy's name.
+              topic:
+                properties:
+                  name:
+                    maxLength: 249
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must have only ASCII letters, digits and . _ -
+                      rule: self.matches('^[A-Za-z0-9._-]*$')
+                    - message: 'is reserved: it must not be . or start with two of . and _, as internal topics do'
+                      rule: '!self.matches(''^[._][._]|^[.]$'')'
+                    description: The topic's name; by default the policy's. It is created if it is missing, and
+                      otherwise only read.
+                  group:
+                    maxLength: 255
+                    minLength: 1
+                    pattern: ^[^\x00-\x1f\x7f]*$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be at most 255 bytes of UTF-8
+                      rule: size(bytes(self)) <= 255
+                    description: The consumer group; by default the policy's name. No two policies can share one.
+                  partitions:
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                    description: The topic's partitions. By default an existing topic may have any, and a new one
+                      gets the broker's.
+                  replicationFactor:
+                    maximum: 32767
+                    minimum: 1
+                    type: integer
+                    description: The replicas of each topic that is created; by default 3, or every broker of a
+                      smaller cluster.
+                  config:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    default: {}
+                    description: Settings that the topic is created with. Where an existing topic differs, status
+                      says so.
+                    maxProperties: 128
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'must have keys such as retention.ms: lower-case letters, digits and . _ -'
+                      rule: self.all(key, key.matches('^[a-z0-9._-]+$'))
+                  startFrom:
+                    default: Earliest
+                    description: 'Where a group with no committed offsets begins: Earliest, Latest or an RFC 3339
+                      time.'
+                    maxLength: 35
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be Earliest, Latest or a time since 1970, such as 2026-05-04T03:02:01Z
+                      rule: self in ['Earliest', 'Latest'] || (self.matches('^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$')
+                        && int(timestamp(self)) >= 0)
+                  allowPartitionGrowth:
+                    default: false
+                    description: Add partitions to a topic that has too few. That moves keys, so their order is
+                      broken once.
+                    type: boolean
+                  sessionTimeout:
+                    default: 10s
+                    description: How long a killed pod keeps its partitions. Brokers refuse less than 6s by default.
+                    maxLength: 32
+                    pattern: ^(([0-9]{1,7}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be from 1s to 30m, in whole milliseconds
+                      rule: duration(self) >= duration('1s') && duration(self) <= duration('30m') && !self.matches('[.][0-9]+ms')
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .partitions
+                  message: is required with allowPartitionGrowth
+                  rule: '!self.allowPartitionGrowth || has(self.partitions)'
+                - fieldPath: .config
+                  message: min.insync.replicas in config must be from 1 to replicationFactor, or no record could
+                    be written
+                  rule: '!(''min.insync.replicas'' in self.config) || (int(self.config[''min.insync.replicas''])
+                    >= 1 && int(self.config[''min.insync.replicas'']) <= (has(self.replicationFactor) ? self.replicationFactor
+                    : 32767))'
+                description: On Kafka, the topic and the consumer group. It is required there, if only as {}.
               maxRetries:
                 default: 3
                 description: Retries after the first attempt, before a message is dead-lettered. 3 means four attempts
@@ -182,6 +259,19 @@ spec:
                     - message: 'is reserved: it must not start with amq. or have the part .poison'
                       rule: '!self.matches(''[.]poison([.]|$)|^amq[.]|^[.][.]?$'')'
                     description: The dead-letter queue; by default <queue>.dlq. No two policies can share one.
+                  topic:
+                    maxLength: 249
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must have only ASCII letters, digits and . _ -
+                      rule: self.matches('^[A-Za-z0-9._-]*$')
+                    - message: 'is reserved: it must not be . or start with two of . and _, as internal topics do'
+                      rule: '!self.matches(''^[._][._]|^[.]$'')'
+                    - message: must not end in .replay, which marks a group's replay topic
+                      rule: '!self.matches(''[._]replay$'')'
+                    description: On Kafka, the dead-letter topic; by default <topic>.<group>.dlq. No two policies
+                      can share one.
                   exchange:
                     maxLength: 255
                     minLength: 1
@@ -275,9 +365,31 @@ spec:
                     enum:
                     - None
                     - Strict
+                    - Key
                     type: string
-                    default: None
-                    description: Strict handles one message at a time and retries in place. It is fixed at creation.
+                    description: 'Strict retries in place, in the queue''s or partition''s order; Key does so for
+                      each key, on Kafka.
+
+                      By default None on RabbitMQ, where Strict is fixed at creation, and Strict on Kafka.'
+                  orderingKey:
+                    properties:
+                      header:
+                        maxLength: 255
+                        minLength: 1
+                        pattern: ^[^\x00-\x1f\x7f]*$
+                        type: string
+                        description: The record header whose value is the key to keep in order.
+                      keyField:
+                        maxLength: 255
+                        minLength: 1
+                        pattern: ^[^\x00-\x1f\x7f]*$
+                        type: string
+                        description: The field of the record's JSON key whose value is the key to keep in order.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: must have exactly one of header and keyField
+                      rule: has(self.header) != has(self.keyField)
+                    description: Under Key, what stands in for the record's whole key.
                   protocol:
                     enum:
                     - CloudEvents
@@ -384,8 +496,10 @@ spec:
                     required:
                     - name
                     type: object
-                    description: A Secret with the keys username and password for the sidecar. By default the operator
-                      makes a user.
+                    description: 'A Secret with the keys username and password for the sidecar. On RabbitMQ, the
+                      operator makes a user
+
+                      by default. On Kafka it is required if the broker has a saslMechanism.'
                   clientCertificateSecret:
                     properties:
                       name:
@@ -402,6 +516,10 @@ spec:
                 required:
                 - port
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .orderingKey
+                  message: has no effect unless ordering is Key
+                  rule: '!has(self.orderingKey) || (has(self.ordering) && self.ordering == ''Key'')'
                 description: How the sidecar feeds the app. Without it the app consumes, and the broker enforces
                   maxRetries.
               deletionPolicy:
@@ -410,27 +528,52 @@ spec:
                 - Delete
                 type: string
                 default: Retain
-                description: Retain keeps every queue when the policy is deleted. Delete removes those it created,
-                  messages too.
+                description: Retain keeps every queue or topic when the policy goes. Delete removes those that it
+                  created.
             required:
             - broker
             type: object
             x-kubernetes-validations:
+            - fieldPath: .queue
+              message: 'is for RabbitMQ and topic is for Kafka: give one of them'
+              rule: '!(has(self.queue) && has(self.topic))'
+            - fieldPath: .consumer
+              message: is required with a topic, since Kafka cannot count deliveries to a consumer group
+              rule: '!has(self.topic) || has(self.consumer)'
+            - fieldPath: .consumer.ordering
+              message: Key is for Kafka, and this policy has no topic
+              rule: has(self.topic) || !(has(self.consumer) && has(self.consumer.ordering) && self.consumer.ordering
+                == 'Key')
+            - fieldPath: .deadLetter.topic
+              message: is for Kafka, and this policy has no topic
+              rule: has(self.topic) || !has(self.deadLetter.topic)
+            - fieldPath: .deadLetter.queue
+              message: is for RabbitMQ, and this policy has a topic
+              rule: '!has(self.topic) || !has(self.deadLetter.queue)'
+            - fieldPath: .deadLetter.exchange
+              message: is for RabbitMQ, and this policy has a topic
+              rule: '!has(self.topic) || !has(self.deadLetter.exchange)'
             - fieldPath: .queue.type
               message: classic needs a consumer, since only a quorum queue can count deliveries by itself
-              rule: self.queue.type == 'quorum' || has(self.consumer)
+              rule: '!has(self.queue) || self.queue.type == ''quorum'' || has(self.consumer)'
             - fieldPath: .consumer.ordering
               message: Strict needs a quorum queue
-              rule: self.queue.type == 'quorum' || !(has(self.consumer) && self.consumer.ordering == 'Strict')
+              rule: '!has(self.queue) || self.queue.type == ''quorum'' || !(!has(self.topic) && has(self.consumer)
+                && has(self.consumer.ordering) && self.consumer.ordering == ''Strict'')'
             - fieldPath: .broker
               message: 'cannot change: delete the policy and apply it again, which under Retain keeps every message'
               rule: (self.broker) == (oldSelf.broker)
+            - fieldPath: .topic
+              message: 'cannot be added or removed: delete the policy and apply it again, which under Retain keeps
+                every message'
+              rule: (has(self.topic)) == (has(oldSelf.topic))
             - fieldPath: .consumer.ordering
               message: 'Strict is fixed at creation: delete the policy and apply it again, which under Retain keeps
                 every message'
-              rule: (has(self.consumer) && self.consumer.ordering == 'Strict') == (has(oldSelf.consumer) && oldSelf.consumer.ordering
-                == 'Strict')
-            description: The queue, and what becomes of its messages that cannot be handled.
+              rule: (!has(self.topic) && has(self.consumer) && has(self.consumer.ordering) && self.consumer.ordering
+                == 'Strict') == (!has(oldSelf.topic) && has(oldSelf.consumer) && has(oldSelf.consumer.ordering)
+                && oldSelf.consumer.ordering == 'Strict')
+            description: The queue or topic, and what becomes of its messages that cannot be handled.
           status:
             properties:
               observedGeneration:
@@ -442,7 +585,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled, DeadLetters, Consuming or Sidecars.
+                      description: Ready, Reconciling, Stalled, DeadLetters, Consuming, Sidecars or TopicMatches.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -479,16 +622,22 @@ spec:
                 description: The current state. Reconciling and Stalled are listed only while they are true.
               queue:
                 type: string
-                description: The name of the work queue.
+                description: The name of the work queue, or of the topic.
               deadLetterQueue:
                 type: string
-                description: The name of the dead-letter queue.
+                description: The name of the dead-letter queue or topic.
+              group:
+                type: string
+                description: On Kafka, the consumer group.
+              replayTopic:
+                type: string
+                description: On Kafka, the topic through which dead letters go back to the group.
               deadLetters:
                 type: integer
                 description: Messages in the dead-letter queue. Like every count, it is absent while it is unknown.
               backlog:
                 type: integer
-                description: Messages in the work queue, including those being handled.
+                description: Messages in the work queue, including those being handled. On Kafka, the lag.
               retrying:
                 type: integer
                 description: Messages that are waiting out a backoff, or due for another attempt.
@@ -497,7 +646,7 @@ spec:
                 description: Messages that were in flight during a crash, and wait to run alone.
               consumers:
                 type: integer
-                description: Consumers of the work queue.
+                description: Consumers of the work queue, or members of the group.
               sidecars:
                 type: integer
                 description: Sidecars that are connected to the broker.
@@ -520,17 +669,45 @@ spec:
         - fieldPath: .spec.queue.name
           message: 'is required, since the policy''s name as a queue''s is reserved: it must not start with amq.
             or have the part .poison'
-          rule: has(self.spec.queue.name) || !self.metadata.name.matches('[.]poison([.]|$)|^amq[.]|^[.][.]?$')
+          rule: 'has(self.spec.topic) || !(has(self.spec.queue) && has(self.spec.queue.name) ? self.spec.queue.name
+            : self.metadata.name).matches(''[.]poison([.]|$)|^amq[.]|^[.][.]?$'')'
         - fieldPath: .spec.deadLetter.queue
           message: must not be the work queue
-          rule: '!has(self.spec.deadLetter.queue) || self.spec.deadLetter.queue != (has(self.spec.queue.name) ?
-            self.spec.queue.name : self.metadata.name)'
+          rule: '!has(self.spec.deadLetter.queue) || self.spec.deadLetter.queue != (has(self.spec.queue) && has(self.spec.queue.name)
+            ? self.spec.queue.name : self.metadata.name)'
+        - fieldPath: .spec.deadLetter.topic
+          message: must not be the topic itself, nor differ from it only in . and _
+          rule: '!has(self.spec.deadLetter.topic) || self.spec.deadLetter.topic.replace(''_'', ''.'') != (has(self.spec.topic)
+            && has(self.spec.topic.name) ? self.spec.topic.name : self.metadata.name).replace(''_'', ''.'')'
+        - fieldPath: .spec.topic.name
+          message: 'cannot change: delete the policy and apply it again, which under Retain keeps every message'
+          rule: '(has(self.spec.topic) && has(self.spec.topic.name) ? self.spec.topic.name : self.metadata.name)
+            == (has(oldSelf.spec.topic) && has(oldSelf.spec.topic.name) ? oldSelf.spec.topic.name : oldSelf.metadata.name)'
+        - fieldPath: .spec.topic.group
+          message: 'cannot change: delete the policy and apply it again, which under Retain keeps every message'
+          rule: '(has(self.spec.topic) && has(self.spec.topic.group) ? self.spec.topic.group : self.metadata.name)
+            == (has(oldSelf.spec.topic) && has(oldSelf.spec.topic.group) ? oldSelf.spec.topic.group : oldSelf.metadata.name)'
+        - fieldPath: .spec.deadLetter.topic
+          message: 'cannot change: delete the policy and apply it again, which under Retain keeps every message'
+          rule: '(has(self.spec.deadLetter.topic) ? self.spec.deadLetter.topic : (has(self.spec.topic) && has(self.spec.topic.group)
+            ? self.spec.topic.group : self.metadata.name).matches(''^[A-Za-z0-9-]+$'') && size(has(self.spec.topic)
+            && has(self.spec.topic.name) ? self.spec.topic.name : self.metadata.name) + size(has(self.spec.topic)
+            && has(self.spec.topic.group) ? self.spec.topic.group : self.metadata.name) < 242 ? (has(self.spec.topic)
+            && has(self.spec.topic.name) ? self.spec.topic.name : self.metadata.name) + ''.'' + (has(self.spec.topic)
+            && has(self.spec.topic.group) ? self.spec.topic.group : self.metadata.name) + ''.dlq'' : '''') == (has(oldSelf.spec.deadLetter.topic)
+            ? oldSelf.spec.deadLetter.topic : (has(oldSelf.spec.topic) && has(oldSelf.spec.topic.group) ? oldSelf.spec.topic.group
+            : oldSelf.metadata.name).matches(''^[A-Za-z0-9-]+$'') && size(has(oldSelf.spec.topic) && has(oldSelf.spec.topic.name)
+            ? oldSelf.spec.topic.name : oldSelf.metadata.name) + size(has(oldSelf.spec.topic) && has(oldSelf.spec.topic.group)
+            ? oldSelf.spec.topic.group : oldSelf.metadata.name) < 242 ? (has(oldSelf.spec.topic) && has(oldSelf.spec.topic.name)
+            ? oldSelf.spec.topic.name : oldSelf.metadata.name) + ''.'' + (has(oldSelf.spec.topic) && has(oldSelf.spec.topic.group)
+            ? oldSelf.spec.topic.group : oldSelf.metadata.name) + ''.dlq'' : '''')'
         - fieldPath: .spec.queue.name
           message: 'cannot change: delete the policy and apply it again, which under Retain keeps every message'
-          rule: '(has(self.spec.queue.name) ? self.spec.queue.name : self.metadata.name) == (has(oldSelf.spec.queue.name)
-            ? oldSelf.spec.queue.name : oldSelf.metadata.name)'
+          rule: '(has(self.spec.queue) && has(self.spec.queue.name) ? self.spec.queue.name : self.metadata.name)
+            == (has(oldSelf.spec.queue) && has(oldSelf.spec.queue.name) ? oldSelf.spec.queue.name : oldSelf.metadata.name)'
         - fieldPath: .spec.deadLetter.queue
           message: 'cannot change: delete the policy and apply it again, which under Retain keeps every message'
-          rule: '(has(self.spec.deadLetter.queue) ? self.spec.deadLetter.queue : (has(self.spec.queue.name) ? self.spec.queue.name
-            : self.metadata.name) + ''.dlq'') == (has(oldSelf.spec.deadLetter.queue) ? oldSelf.spec.deadLetter.queue
-            : (has(oldSelf.spec.queue.name) ? oldSelf.spec.queue.name : oldSelf.metadata.name) + ''.dlq'')'
+          rule: '(has(self.spec.deadLetter.queue) ? self.spec.deadLetter.queue : (has(self.spec.queue) && has(self.spec.queue.name)
+            ? self.spec.queue.name : self.metadata.name) + ''.dlq'') == (has(oldSelf.spec.deadLetter.queue) ? oldSelf.spec.deadLetter.queue
+            : (has(oldSelf.spec.queue) && has(oldSelf.spec.queue.name) ? oldSelf.spec.queue.name : oldSelf.metadata.name)
+            + ''.dlq'')'

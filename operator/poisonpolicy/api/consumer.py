@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, StrictInt
 
-from poisonpolicy.api.model import Duration, Model, Rule, SecretReference, lasting
+from poisonpolicy.api.model import PRINTABLE, Duration, Model, Rule, SecretReference, lasting
 from poisonpolicy.api.settings import AppProtocol, Meaning, Ordering
 
 # RFC 3986's path and query: nothing that could end or split a request line.
@@ -47,6 +47,24 @@ class Breaker(Model):
     """For how long failed probes and busy replies cost a message nothing."""
 
 
+_KeyPart = Annotated[str, Field(pattern=PRINTABLE, min_length=1, max_length=255)]
+
+
+class OrderingKey(Model):
+    header: _KeyPart | None = None
+    """The record header whose value is the key to keep in order."""
+    key_field: _KeyPart | None = None
+    """The field of the record's JSON key whose value is the key to keep in order."""
+
+    rules = (
+        Rule(
+            "must have exactly one of header and keyField",
+            "has(self.header) != has(self.keyField)",
+            lambda self: (self.header is None) != (self.key_field is None),
+        ),
+    )
+
+
 class Consumer(Model):
     port: Annotated[StrictInt, Field(ge=1, le=65535)]
     """The port on which the app listens, on 127.0.0.1."""
@@ -62,8 +80,11 @@ class Consumer(Model):
     """The wait before each retry. The last one repeats, and an empty list retries at once."""
     max_crashes: Annotated[StrictInt, Field(ge=1, le=1000)] = 2
     """A message is dead-lettered once it has crashed the app this many times while running alone."""
-    ordering: Ordering = Ordering.NONE
-    """Strict handles one message at a time and retries in place. It is fixed at creation."""
+    ordering: Ordering | None = None
+    """Strict retries in place, in the queue's or partition's order; Key does so for each key, on Kafka.
+    By default None on RabbitMQ, where Strict is fixed at creation, and Strict on Kafka."""
+    ordering_key: OrderingKey | None = None
+    """Under Key, what stands in for the record's whole key."""
     protocol: AppProtocol = AppProtocol.CLOUD_EVENTS
     """CloudEvents posts the body as it is, in binary mode. Dapr speaks to a Dapr subscriber."""
     breaker: Breaker = Breaker()
@@ -71,6 +92,16 @@ class Consumer(Model):
     statuses: Statuses = Statuses()
     """HTTP statuses that mean something else for this app than they do in the protocol."""
     credentials_secret: SecretReference | None = None
-    """A Secret with the keys username and password for the sidecar. By default the operator makes a user."""
+    """A Secret with the keys username and password for the sidecar. On RabbitMQ, the operator makes a user
+    by default. On Kafka it is required if the broker has a saslMechanism."""
     client_certificate_secret: SecretReference | None = None
     """A Secret with the keys tls.crt and tls.key, for a broker that asks sidecars for a certificate."""
+
+    rules = (
+        Rule(
+            "has no effect unless ordering is Key",
+            "!has(self.orderingKey) || (has(self.ordering) && self.ordering == 'Key')",
+            lambda self: self.ordering_key is None or self.ordering is Ordering.KEY,
+            field="orderingKey",
+        ),
+    )

@@ -18,8 +18,8 @@ ACTIONS = "deadletteractions"
 
 # A keyword outside this set would be refused by the API server or, worse, mean something else there.
 _KEYWORDS = {
-    *("type", "description", "default", "enum", "format", "required", "pattern"),
-    *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
+    *("type", "description", "default", "enum", "format", "required", "pattern", "nullable"),
+    *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "maxProperties"),
 }
 
 
@@ -109,6 +109,8 @@ def _definition(
 def _structural(node: dict[str, Any], models: dict[str, Any]) -> dict[str, Any]:
     """Turn pydantic's JSON Schema into the subset that Kubernetes calls structural."""
     node = dict(node)
+    if node.get("anyOf") == [{"type": "integer"}, {"type": "string"}]:
+        return {"x-kubernetes-int-or-string": True}
     if "anyOf" in node:
         (present,) = (branch for branch in node.pop("anyOf") if branch != {"type": "null"})
         node = present | node
@@ -120,7 +122,7 @@ def _structural(node: dict[str, Any], models: dict[str, Any]) -> dict[str, Any]:
             continue
         if keyword == "properties":
             schema[keyword] = {name: _structural(each, models) for name, each in value.items()}
-        elif keyword == "items":
+        elif keyword in ("items", "additionalProperties"):
             schema[keyword] = _structural(value, models)
         elif keyword == "default" and isinstance(value, dict):
             schema[keyword] = {name: each for name, each in value.items() if each is not None}

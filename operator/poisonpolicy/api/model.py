@@ -52,6 +52,13 @@ class Rule:
         return self.add_to(handler(core))
 
 
+def without_nulls(given: Any) -> Any:
+    """The API server treats a key with no value as absent."""
+    if isinstance(given, dict):
+        return {key: value for key, value in given.items() if value is not None}
+    return given
+
+
 def _add_rules(schema: dict[str, Any], model: type["Model"]) -> None:
     for rule in model.rules:
         rule.add_to(schema)
@@ -68,10 +75,7 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, given: Any) -> Any:
-        """The API server treats a key with no value as absent."""
-        if isinstance(given, dict):
-            return {key: value for key, value in given.items() if value is not None}
-        return given
+        return without_nulls(given)
 
     @model_validator(mode="after")
     def _check_rules(self) -> Self:
@@ -109,6 +113,8 @@ def lasting(least: str, most: str) -> Rule:
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
+_CLOCK = "([01][0-9]|2[0-3]):[0-5][0-9]"
+RFC3339 = f"^[12][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}T{_CLOCK}:[0-5][0-9]([.][0-9]{{1,9}})?(Z|[+-]{_CLOCK})$"
 
 Duration = Annotated[str, Field(pattern=DURATION_PATTERN, max_length=32)]
 NamespaceName = Annotated[str, Field(pattern=f"^{_LABEL}$", max_length=63)]

@@ -1,4 +1,4 @@
-"""PoisonPolicy: one queue, and what becomes of its messages that cannot be handled."""
+"""PoisonPolicy: one queue or topic, and what becomes of its messages that cannot be handled."""
 
 import re
 from enum import StrEnum
@@ -10,6 +10,7 @@ from poisonpolicy.api.consumer import Consumer
 from poisonpolicy.api.model import PRINTABLE, Metadata, Model, NamespaceName, ObjectName, Rule, at_most_bytes
 from poisonpolicy.api.settings import Ordering
 from poisonpolicy.api.status import PolicyStatus
+from poisonpolicy.api.topic import LONGEST_STEM, PLAIN_GROUP, Topic, TopicName, folded, stem
 
 # The broker allows 255 bytes, and derived names add to the queue's.
 _LONGEST_QUEUE = 200
@@ -32,6 +33,7 @@ def _fixed(field: str, cel: str, what: str = "cannot change") -> Rule:
 
 _NOT_PRIVATE = _unlike(_PRIVATE, "must not have the part .poison, which marks a policy's private names")
 _USABLE_QUEUE = _unlike(_NOT_A_QUEUE, "is reserved: it must not start with amq. or have the part .poison")
+_NOT_FOR_REPLAYS = _unlike("[._]replay$", "must not end in .replay, which marks a group's replay topic")
 
 ShortString = Annotated[str, Field(pattern=PRINTABLE, max_length=255), at_most_bytes(255)]
 _Name = Annotated[str, Field(pattern=PRINTABLE, min_length=1, max_length=255)]
@@ -113,6 +115,8 @@ class WorkQueue(Model):
 class DeadLetter(Model):
     queue: QueueName | None = None
     """The dead-letter queue; by default <queue>.dlq. No two policies can share one."""
+    topic: Annotated[TopicName, _NOT_FOR_REPLAYS] | None = None
+    """On Kafka, the dead-letter topic; by default <topic>.<group>.dlq. No two policies can share one."""
     exchange: ExchangeName | None = None
     """An exchange that gets a copy of each dead letter, for other queues to see."""
     exchange_type: ExchangeType | None = None
@@ -130,14 +134,31 @@ class DeadLetter(Model):
     )
 
 
-_IS_STRICT = "has(self.consumer) && self.consumer.ordering == 'Strict'"
+def _is_ordered(ordering: Ordering) -> str:
+    return f"has(self.consumer) && has(self.consumer.ordering) && self.consumer.ordering == '{ordering}'"
+
+
+def _only_on_rabbitmq(field: str) -> Rule:
+    return Rule(
+        "is for RabbitMQ, and this policy has a topic",
+        f"!has(self.topic) || !has(self.deadLetter.{field})",
+        lambda self: self.topic is None or getattr(self.dead_letter, field) is None,
+        field=f"deadLetter.{field}",
+    )
+
+
+_IS_STRICT = f"!has(self.topic) && {_is_ordered(Ordering.STRICT)}"
+_IS_QUORUM = "!has(self.queue) || self.queue.type == 'quorum'"
 
 
 class PolicySpec(Model):
     broker: BrokerReference
-    """The MessageBroker that holds the queue. It cannot change."""
-    queue: WorkQueue = WorkQueue()
-    """The work queue."""
+    """The MessageBroker that holds the queue or topic. It cannot change."""
+    # A factory leaves the default out of the CRD, where it would be stored on Kafka's policies too.
+    queue: WorkQueue = Field(default_factory=WorkQueue)
+    """On RabbitMQ, the work queue. By default a quorum queue of the policy's name."""
+    topic: Topic | None = None
+    """On Kafka, the topic and the consumer group. It is required there, if only as {}."""
     max_retries: Annotated[StrictInt, Field(ge=0, le=100_000)] = 3
     """Retries after the first attempt, before a message is dead-lettered. 3 means four attempts in all."""
     dead_letter: DeadLetter = DeadLetter()
@@ -145,53 +166,107 @@ class PolicySpec(Model):
     consumer: Consumer | None = None
     """How the sidecar feeds the app. Without it the app consumes, and the broker enforces maxRetries."""
     deletion_policy: DeletionPolicy = DeletionPolicy.RETAIN
-    """Retain keeps every queue when the policy is deleted. Delete removes those it created, messages too."""
+    """Retain keeps every queue or topic when the policy goes. Delete removes those that it created."""
+
+    @property
+    def ordering(self) -> Ordering:
+        default = Ordering.STRICT if self.topic else Ordering.NONE
+        return (self.consumer.ordering if self.consumer else None) or default
 
     @property
     def strict(self) -> bool:
-        return self.consumer is not None and self.consumer.ordering is Ordering.STRICT
+        return self.ordering is Ordering.STRICT
 
     rules = (
         Rule(
+            "is for RabbitMQ and topic is for Kafka: give one of them",
+            "!(has(self.queue) && has(self.topic))",
+            lambda self: self.topic is None or "queue" not in self.model_fields_set,
+            field="queue",
+        ),
+        Rule(
+            "is required with a topic, since Kafka cannot count deliveries to a consumer group",
+            "!has(self.topic) || has(self.consumer)",
+            lambda self: self.topic is None or self.consumer,
+            field="consumer",
+        ),
+        Rule(
+            "Key is for Kafka, and this policy has no topic",
+            f"has(self.topic) || !({_is_ordered(Ordering.KEY)})",
+            lambda self: self.topic or self.ordering is not Ordering.KEY,
+            field="consumer.ordering",
+        ),
+        Rule(
+            "is for Kafka, and this policy has no topic",
+            "has(self.topic) || !has(self.deadLetter.topic)",
+            lambda self: self.topic or self.dead_letter.topic is None,
+            field="deadLetter.topic",
+        ),
+        _only_on_rabbitmq("queue"),
+        _only_on_rabbitmq("exchange"),
+        Rule(
             "classic needs a consumer, since only a quorum queue can count deliveries by itself",
-            "self.queue.type == 'quorum' || has(self.consumer)",
+            f"{_IS_QUORUM} || has(self.consumer)",
             lambda self: self.queue.type is QueueType.QUORUM or self.consumer,
             field="queue.type",
         ),
         Rule(
             "Strict needs a quorum queue",
-            f"self.queue.type == 'quorum' || !({_IS_STRICT})",
+            f"{_IS_QUORUM} || !({_IS_STRICT})",
             lambda self: self.queue.type is QueueType.QUORUM or not self.strict,
             field="consumer.ordering",
         ),
         _fixed("broker", "self.broker"),
+        _fixed("topic", "has(self.topic)", "cannot be added or removed"),
         _fixed("consumer.ordering", _IS_STRICT, "Strict is fixed at creation"),
     )
 
 
-_QUEUE = "has(self.spec.queue.name) ? self.spec.queue.name : self.metadata.name"
+def _or_own_name(part: str, field: str) -> str:
+    path = f"self.spec.{part}"
+    return f"has({path}) && has({path}.{field}) ? {path}.{field} : self.metadata.name"
+
+
+_QUEUE = _or_own_name("queue", "name")
+_TOPIC, _GROUP = _or_own_name("topic", "name"), _or_own_name("topic", "group")
+# CEL cannot hash, so a default with a hash in it stands as ''.
+_DEAD_LETTER_TOPIC = (
+    "has(self.spec.deadLetter.topic) ? self.spec.deadLetter.topic : "
+    f"({_GROUP}).matches('{PLAIN_GROUP}') && size({_TOPIC}) + size({_GROUP}) < {LONGEST_STEM}"
+    f" ? ({_TOPIC}) + '.' + ({_GROUP}) + '.dlq' : ''"
+)
 
 
 class PoisonPolicy(Model):
-    """A queue, its retries and its dead letters."""
+    """A queue or a topic, its retries and its dead letters."""
 
     metadata: Metadata
     spec: PolicySpec
-    """The queue, and what becomes of its messages that cannot be handled."""
+    """The queue or topic, and what becomes of its messages that cannot be handled."""
     status: PolicyStatus = PolicyStatus()
     """Whether the topology is in place, and how many messages are where."""
 
     @property
     def queue(self) -> str:
-        return self.spec.queue.name or self.metadata.name
+        """The name of the work queue or, on Kafka, of the topic."""
+        return (self.spec.topic or self.spec.queue).name or self.metadata.name
+
+    @property
+    def group(self) -> str:
+        return (self.spec.topic.group if self.spec.topic else None) or self.metadata.name
+
+    @property
+    def replay_topic(self) -> str:
+        return f"{stem(self.queue, self.group)}.replay"
 
     @property
     def default_dead_letter_queue(self) -> str:
-        return f"{self.queue}.dlq"
+        return f"{stem(self.queue, self.group) if self.spec.topic else self.queue}.dlq"
 
     @property
     def dead_letter_queue(self) -> str:
-        return self.spec.dead_letter.queue or self.default_dead_letter_queue
+        """On Kafka, the dead-letter topic."""
+        return self.spec.dead_letter.queue or self.spec.dead_letter.topic or self.default_dead_letter_queue
 
     @property
     def copy_routing_key(self) -> str | None:
@@ -209,16 +284,26 @@ class PoisonPolicy(Model):
         ),
         Rule(
             f"is required, since the policy's name as a queue's {_USABLE_QUEUE.message}",
-            f"has(self.spec.queue.name) || !self.metadata.name.matches('{_NOT_A_QUEUE}')",
-            lambda self: not re.search(_NOT_A_QUEUE, self.queue),
+            f"has(self.spec.topic) || !({_QUEUE}).matches('{_NOT_A_QUEUE}')",
+            lambda self: self.spec.topic or not re.search(_NOT_A_QUEUE, self.queue),
             field="spec.queue.name",
         ),
         Rule(
             "must not be the work queue",
             f"!has(self.spec.deadLetter.queue) || self.spec.deadLetter.queue != ({_QUEUE})",
-            lambda self: self.dead_letter_queue != self.queue,
+            lambda self: self.spec.dead_letter.queue != self.queue,
             field="spec.deadLetter.queue",
         ),
+        Rule(
+            "must not be the topic itself, nor differ from it only in . and _",
+            "!has(self.spec.deadLetter.topic)"
+            f" || self.spec.deadLetter.topic.replace('_', '.') != ({_TOPIC}).replace('_', '.')",
+            lambda self: folded(self.spec.dead_letter.topic or "") != folded(self.queue),
+            field="spec.deadLetter.topic",
+        ),
+        _fixed("spec.topic.name", _TOPIC),
+        _fixed("spec.topic.group", _GROUP),
+        _fixed("spec.deadLetter.topic", _DEAD_LETTER_TOPIC),
         _fixed("spec.queue.name", _QUEUE),
         _fixed(
             "spec.deadLetter.queue",

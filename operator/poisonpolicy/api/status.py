@@ -15,6 +15,7 @@ class ConditionType(StrEnum):
     DEAD_LETTERS = "DeadLetters"
     CONSUMING = "Consuming"
     SIDECARS = "Sidecars"
+    TOPIC_MATCHES = "TopicMatches"
 
 
 class Reason(StrEnum):
@@ -36,6 +37,10 @@ class Reason(StrEnum):
     AUTHENTICATION_FAILED = "AuthenticationFailed"
     PERMISSION_DENIED = "PermissionDenied"
     ACCESS_DENIED = "AccessDenied"
+    BROKER_MISMATCH = "BrokerMismatch"
+    TOPIC_CLAIMED = "TopicClaimed"
+    GROUP_CLAIMED = "GroupClaimed"
+    TOPIC_CONFLICT = "TopicConflict"
     QUEUE_CLAIMED = "QueueClaimed"
     QUEUE_CONFLICT = "QueueConflict"
     EXCHANGE_CONFLICT = "ExchangeConflict"
@@ -49,6 +54,8 @@ class Reason(StrEnum):
     SIDECARS_CURRENT = "SidecarsCurrent"
     SIDECARS_MISSING = "SidecarsMissing"
     SIDECARS_STALE = "SidecarsStale"
+    TOPIC_AS_SPECIFIED = "TopicAsSpecified"
+    TOPIC_DIFFERS = "TopicDiffers"
     COUNTS_UNKNOWN = "CountsUnknown"
 
     ACTION_UNDER_WAY = "ActionUnderWay"
@@ -66,6 +73,10 @@ STALLING = frozenset(
         Reason.AUTHENTICATION_FAILED,
         Reason.PERMISSION_DENIED,
         Reason.ACCESS_DENIED,
+        Reason.BROKER_MISMATCH,
+        Reason.TOPIC_CLAIMED,
+        Reason.GROUP_CLAIMED,
+        Reason.TOPIC_CONFLICT,
         Reason.QUEUE_CLAIMED,
         Reason.QUEUE_CONFLICT,
         Reason.EXCHANGE_CONFLICT,
@@ -87,7 +98,7 @@ class NotReadyError(Exception):
 
 class Condition(Model):
     type: str
-    """Ready, Reconciling, Stalled, DeadLetters, Consuming or Sidecars."""
+    """Ready, Reconciling, Stalled, DeadLetters, Consuming, Sidecars or TopicMatches."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -117,23 +128,27 @@ class Status(Model):
 
 class BrokerStatus(Status):
     version: str | None = None
-    """The broker's version."""
+    """The broker's version. Kafka does not tell it."""
 
 
 class PolicyStatus(Status):
     queue: str | None = None
-    """The name of the work queue."""
+    """The name of the work queue, or of the topic."""
     dead_letter_queue: str | None = None
-    """The name of the dead-letter queue."""
+    """The name of the dead-letter queue or topic."""
+    group: str | None = None
+    """On Kafka, the consumer group."""
+    replay_topic: str | None = None
+    """On Kafka, the topic through which dead letters go back to the group."""
     dead_letters: int | None = None
     """Messages in the dead-letter queue. Like every count, it is absent while it is unknown."""
     backlog: int | None = None
-    """Messages in the work queue, including those being handled."""
+    """Messages in the work queue, including those being handled. On Kafka, the lag."""
     retrying: int | None = None
     """Messages that are waiting out a backoff, or due for another attempt."""
     suspects: int | None = None
     """Messages that were in flight during a crash, and wait to run alone."""
     consumers: int | None = None
-    """Consumers of the work queue."""
+    """Consumers of the work queue, or members of the group."""
     sidecars: int | None = None
     """Sidecars that are connected to the broker."""

@@ -1,7 +1,7 @@
 """A policy and its broker, resolved to what the sidecar reads."""
 
 from poisonpolicy.api import settings
-from poisonpolicy.api.broker import RabbitMQSpec
+from poisonpolicy.api.broker import KafkaSpec, RabbitMQSpec
 from poisonpolicy.api.consumer import Consumer
 from poisonpolicy.api.durations import parse_duration
 from poisonpolicy.api.policy import PoisonPolicy
@@ -10,7 +10,49 @@ from poisonpolicy.api.policy import PoisonPolicy
 def secret_data(
     policy: PoisonPolicy, consumer: Consumer, broker: RabbitMQSpec, username: str, password: str
 ) -> dict[str, bytes]:
-    """The keys of the policy's Secret, apart from certificates."""
+    """The keys of a RabbitMQ policy's Secret, apart from certificates."""
+    place = settings.RabbitMQ(
+        addresses=broker.endpoints,
+        queue=policy.queue,
+        vhost=broker.vhost,
+        tls=broker.tls,
+        ordering=policy.spec.ordering,
+        copy_routing_key=policy.copy_routing_key,
+    )
+    return _keys(policy, consumer, place, (username, password))
+
+
+def kafka_secret_data(
+    policy: PoisonPolicy,
+    broker: KafkaSpec,
+    credentials: tuple[str, str] | None = None,
+    rewind: settings.Rewind | None = None,
+) -> dict[str, bytes]:
+    """The keys of a Kafka policy's Secret, apart from certificates."""
+    consumer, topic = policy.spec.consumer, policy.spec.topic
+    assert consumer and topic
+    key = consumer.ordering_key
+    place = settings.Kafka(
+        addresses=broker.endpoints,
+        topic=policy.queue,
+        group=policy.group,
+        dead_letter_topic=policy.dead_letter_queue,
+        replay_topic=policy.replay_topic,
+        tls=broker.tls,
+        sasl=broker.sasl_mechanism,
+        ordering=policy.spec.ordering,
+        key_header=key.header if key else None,
+        key_field=key.key_field if key else None,
+        start_from_ms=topic.start_from_ms,
+        session_timeout_ms=parse_duration(topic.session_timeout),
+        rewind=rewind,
+    )
+    return _keys(policy, consumer, place, credentials)
+
+
+def _keys(
+    policy: PoisonPolicy, consumer: Consumer, place: settings.B, credentials: tuple[str, str] | None
+) -> dict[str, bytes]:
     resolved = settings.Settings(
         namespace=policy.metadata.namespace,
         policy=policy.metadata.name,
@@ -29,17 +71,9 @@ def secret_data(
             protocol=consumer.protocol,
             statuses=consumer.statuses.meanings,
         ),
-        broker=settings.RabbitMQ(
-            addresses=broker.endpoints,
-            queue=policy.queue,
-            vhost=broker.vhost,
-            tls=broker.tls,
-            ordering=consumer.ordering,
-            copy_routing_key=policy.copy_routing_key,
-        ),
+        broker=place,
     )
-    return {
-        settings.SETTINGS_KEY: resolved.to_json().encode(),
-        settings.USERNAME_KEY: username.encode(),
-        settings.PASSWORD_KEY: password.encode(),
-    }
+    keys = {settings.SETTINGS_KEY: resolved.to_json()}
+    if credentials:
+        keys[settings.USERNAME_KEY], keys[settings.PASSWORD_KEY] = credentials
+    return {key: text.encode() for key, text in keys.items()}

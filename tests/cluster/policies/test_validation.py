@@ -36,6 +36,16 @@ def broker(access=(), **changes):
     }
 
 
+def topic(text, rest="", consumer="", name="orders"):
+    return spec(f"topic: {{{text}}}, consumer: {{port: 80, {consumer}}}, {rest}", name)
+
+
+def kafka(access=(), **changes):
+    return broker() | {"spec": {"kafka": {"addresses": ["kafka:9092"]} | changes, "access": list(access)}}
+
+
+SECRET = {"name": "a"}
+
 # Each manifest, and the field that a refusal must name. None: it is valid.
 CASES = [
     (spec(""), None),
@@ -114,6 +124,53 @@ CASES = [
     (broker(credentialsSecret={"name": "a", "namespace": "other"}), "namespace"),
     (broker([{"namespaces": ["team-*"], "queues": ["*"]}]), None),
     (broker([{"namespaces": ["shop"]}]), "queues"),
+    (broker([{"namespaces": ["shop"], "queues": []}]), "queues"),
+    (broker([{"namespaces": ["shop"], "queues": ["*"], "topics": ["*"]}]), "topics"),
+    (broker() | {"spec": {}}, "rabbitmq and kafka"),
+    (broker() | {"spec": broker()["spec"] | kafka()["spec"]}, "rabbitmq and kafka"),
+    (kafka([{"namespaces": ["shop"], "topics": ["*"], "groups": ["*"]}]), None),
+    (kafka([{"namespaces": ["shop"], "topics": ["*"]}]), "groups"),
+    (kafka([{"namespaces": ["shop"], "topics": ["*"], "groups": ["*"], "exchanges": ["*"]}]), "exchanges"),
+    (kafka(tls=True, caSecret=SECRET, saslMechanism="SCRAM-SHA-512", credentialsSecret=SECRET), None),
+    (kafka(addresses=["PLAINTEXT://kafka:9092"]), "addresses"),
+    (kafka(caSecret=SECRET), "caSecret"),
+    (kafka(clientCertificateSecret=SECRET), "clientCertificateSecret"),
+    (kafka(saslMechanism="PLAIN"), "credentialsSecret"),
+    (kafka(credentialsSecret=SECRET), "saslMechanism"),
+    (topic(""), None),
+    (topic("", name="orders.poison"), None),
+    (topic("", "queue: {}"), "queue"),
+    (spec("topic: {}"), "consumer"),
+    (spec("deadLetter: {topic: dead}"), "deadLetter.topic"),
+    (topic("sessionTimeout: 0s"), "sessionTimeout"),
+    (consumer("ordering: Key"), "consumer.ordering"),
+    (topic("", "deadLetter: {queue: dead}"), "deadLetter.queue"),
+    (topic("", "deadLetter: {exchange: dead}"), "deadLetter.exchange"),
+    (topic("name: a_b", "deadLetter: {topic: a.b}"), "deadLetter.topic"),
+    (topic("", "deadLetter: {topic: orders.orders.replay}"), "topic"),
+    (topic(f"name: {'a' * 249}, group: 'my group/é'", "deadLetter: {topic: dead}"), None),
+    *(
+        (topic(f"name: {it}"), "name")
+        for it in ("a" * 250, "a b", "é", "'.'", "__consumer_offsets", '"a\\n"')
+    ),
+    (topic("group: ''"), "group"),
+    (topic("partitions: 0"), "partitions"),
+    (topic("allowPartitionGrowth: true"), "partitions"),
+    (topic("config: {retention.ms: 604800000000, cleanup.policy: compact, segment.ms: null}"), None),
+    (topic("config: {Retention: 1}"), "config"),
+    (topic("config: {preallocate: true}"), "config"),
+    (topic("replicationFactor: 2, config: {min.insync.replicas: '2'}"), None),
+    (topic("replicationFactor: 2, config: {min.insync.replicas: 3}"), "config"),
+    (topic("config: {min.insync.replicas: all}"), "config"),
+    *((topic(f"startFrom: '{it}'"), None) for it in ("Latest", "2028-02-29T23:59:59.5-01:00")),
+    *(
+        (topic(f"startFrom: '{it}'"), "startFrom")
+        for it in ("latest", "2026-05-04", "2026-05-04T03:02:01", "2026-02-29T00:00:00Z")
+    ),
+    (topic("", consumer="ordering: Key, orderingKey: {keyField: account}"), None),
+    (topic("", consumer="orderingKey: {header: account}"), "orderingKey"),
+    (topic("", consumer="ordering: Key, orderingKey: {}"), "orderingKey"),
+    (topic("", consumer="ordering: Key, orderingKey: {header: a, keyField: b}"), "orderingKey"),
     *((document, None) for path in EXAMPLES for document in yaml.safe_load_all(path.read_bytes())),
 ]
 
@@ -159,6 +216,34 @@ def test_what_identifies_the_queues_cannot_change(kubectl):
             kubectl.patch("pp", "orders", {"spec": change})
     spelled_out = {"queue": {"name": "orders"}, "deadLetter": {"queue": "orders.dlq"}, "consumer": None}
     kubectl.patch("pp", "orders", {"spec": spelled_out})
+
+
+def test_what_identifies_the_topics_cannot_change(kubectl):
+    kubectl.apply(topic("group: billing"))
+    for field, change in {
+        "spec.topic: ": {"topic": None},
+        "spec.topic.name": {"topic": {"name": "other"}},
+        "spec.topic.group": {"topic": {"group": None}},
+        "spec.deadLetter.topic": {"deadLetter": {"topic": "other"}},
+    }.items():
+        with pytest.raises(KubectlError, match=field):
+            kubectl.patch("pp", "orders", {"spec": change})
+    spelled_out = {"topic": {"name": "orders"}, "deadLetter": {"topic": "orders.billing.dlq"}}
+    kubectl.patch("pp", "orders", {"spec": spelled_out | {"consumer": {"ordering": "Key"}}})
+
+
+def test_a_policy_stored_with_the_defaults_of_an_earlier_crd_stays_editable_and_shows_no_diff(kubectl):
+    def gitops(verb, manifest):
+        return kubectl(verb, "--server-side", "--field-manager=gitops", "-f-", stdin=json.dumps(manifest))
+
+    manifest = spec("consumer: {port: 80}")
+    gitops("apply", manifest)
+    defaults = {"queue": {"type": "quorum", "bindings": [], "external": False}}
+    kubectl.patch("pp", "orders", {"spec": defaults | {"consumer": {"ordering": "None"}}})
+    assert gitops("diff", manifest) == ""
+    edited = spec("consumer: {port: 81}")
+    gitops("apply", edited)
+    kubectl("replace", "-f-", stdin=json.dumps(edited))
 
 
 @pytest.mark.parametrize("kind", ["poisonpolicy", "messagebroker"])
