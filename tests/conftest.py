@@ -1,4 +1,5 @@
 import signal
+from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from poisonpolicy.sandbox.rabbitmq import RabbitMQ
 from tests.support.kafka_rig import KafkaRig
 from tests.support.programs import KAFKA_VERSION, RABBITMQ_VERSION
+from tests.support.rig import open_rig
 from tests.support.secure_kafka import SecureKafka
 
 # They need the machine's own promtool: see `make alerts`.
@@ -39,6 +41,12 @@ def rabbitmq(tmp_path_factory, rabbitmq_version):
     """One broker for the whole run. A test that stops it must start it again."""
     with RabbitMQ(tmp_path_factory.mktemp("rabbitmq"), version=rabbitmq_version) as server:
         yield server
+
+
+@pytest.fixture
+def rabbitmq_rig(rabbitmq, tmp_path):
+    with open_rig(rabbitmq, tmp_path, f"sidecar-{uuid4().hex[:8]}") as rig:
+        yield rig
 
 
 @pytest.fixture(scope="session")

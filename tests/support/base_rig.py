@@ -23,6 +23,9 @@ class DeadLetter:
 class BaseRig(ABC):
     """A `with` block ends by killing the replicas, and a traceback in a sidecar's log fails the test."""
 
+    # Of a new policy, on a broker that has them.
+    partitions = 1
+
     def __init__(self, folder):
         self.folder = folder
         self.secrets = {}
@@ -47,6 +50,18 @@ class BaseRig(ABC):
     @abstractmethod
     def backlog(self, policy="orders"):
         """Roughly how many messages no sidecar has got to."""
+
+    @abstractmethod
+    def has_let_go(self, policy="orders"):
+        """Whether what a replica had fetched is there for another to take."""
+
+    @abstractmethod
+    def has_recorded_attempts(self, count, policy="orders"):
+        """Whether the broker holds the charges of a strict policy's first message."""
+
+    @abstractmethod
+    def is_caught_up(self, policy="orders"):
+        """Whether the broker has nothing more to deliver, duplicates included."""
 
     @abstractmethod
     def finish(self, name="orders"):

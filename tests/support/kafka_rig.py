@@ -8,6 +8,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, Topi
 from confluent_kafka.admin import AdminClient
 
 from poisonpolicy.api.settings import SETTINGS_KEY, Settings
+from poisonpolicy.brokers.kafka.checkpoint import decode
 from tests.support.base_rig import BaseRig, DeadLetter
 from tests.support.kafka_topology import provision
 from tests.support.waiting import eventually
@@ -40,10 +41,16 @@ class KafkaRig(BaseRig):
 
     def policy(self, name="orders", maxRetries=3, topic=None, deadLetter=None, **consumer):
         """Apply it, or edit it. Unless told otherwise, it has one partition and no ordering."""
-        usual = {"port": 8080, "backoff": ["100ms"], "ordering": "None", "sessionTimeout": SESSION_TIMEOUT}
+        usual = {"port": 8080, "backoff": ["100ms"], "ordering": "None"}
         own_name = f"{self.prefix}-{name}"
         spec = {
-            "topic": {"name": own_name, "group": own_name, "partitions": 1} | (topic or {}),
+            "topic": {
+                "name": own_name,
+                "group": own_name,
+                "partitions": self.partitions,
+                "sessionTimeout": SESSION_TIMEOUT,
+            }
+            | (topic or {}),
             "maxRetries": maxRetries,
             "consumer": usual | consumer,
         } | ({"deadLetter": deadLetter} if deadLetter else {})
@@ -58,6 +65,7 @@ class KafkaRig(BaseRig):
         usual = {
             "enable.idempotence": True,
             "partitioner": "murmur2_random",
+            "sticky.partitioning.linger.ms": 0,
             "message.max.bytes": 64 << 20,
             "retry.backoff.max.ms": 200,
         }
@@ -140,7 +148,13 @@ class KafkaRig(BaseRig):
 
         return patiently(ask)
 
+    def checkpoints(self, policy="orders", topic=None):
+        return {
+            number: decode(it.offset, it.metadata) for number, it in self.committed(policy, topic).items()
+        }
+
     def lag(self, policy="orders", topic=None):
+        """From the committed offsets to the ends."""
         topic = topic or self.names(policy).topic
         committed = self.committed(policy, topic)
         return sum(end - max(start, committed[it].offset) for it, (start, end) in self.bounds(topic).items())
@@ -150,7 +164,8 @@ class KafkaRig(BaseRig):
         return patiently(lambda: self.admin.describe_consumer_groups([group])[group].result().members)
 
     def send(self, bodies, policy="orders", headers=None):
-        self.produce(bodies, self.names(policy).topic, headers=headers)
+        as_text = {name: str(value) for name, value in (headers or {}).items()}
+        self.produce(bodies, self.names(policy).topic, headers=as_text)
 
     def dead_letters(self, count, policy="orders"):
         records = self.take(self.names(policy).dead_letter_topic, count)
@@ -160,20 +175,37 @@ class KafkaRig(BaseRig):
         return self.depth(self.names(policy).dead_letter_topic)
 
     def backlog(self, policy="orders"):
-        return self.lag(policy)
+        checkpoints = self.checkpoints(policy)
+        bounds = self.bounds(self.names(policy).topic)
+        return sum(
+            end - max(start, checkpoints[it].offset) - checkpoints[it].finished
+            for it, (start, end) in bounds.items()
+        )
+
+    def has_let_go(self, policy="orders"):
+        return not self.members(policy)
+
+    def has_recorded_attempts(self, count, policy="orders"):
+        return [mark.history.attempts for mark in self.checkpoints(policy)[0].marks.values()] == [count]
+
+    def is_caught_up(self, policy="orders"):
+        return self.lag(policy) == 0
 
     def finish(self, name="orders"):
         self.stop_sidecars()
         left = {
-            name: self.lag(name),
+            name: self.backlog(name),
             f"{name}.replay": self.lag(name, self.names(name).replay_topic),
             f"{name}.dlq": self.dead_count(name),
         }
         return {place: count for place, count in left.items() if count}
 
-    def __exit__(self, *failure):
+    def close(self):
         if "_watcher" in vars(self):
             self._watcher.close()
+
+    def __exit__(self, *failure):
+        self.close()
         super().__exit__(*failure)
 
     @cached_property

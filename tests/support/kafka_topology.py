@@ -12,7 +12,10 @@ from tests.support.waiting import eventually
 
 def provision(endpoint, name, spec):
     topic, given = spec["topic"], dict(spec["consumer"])
-    timeout, key = parse_duration(given.pop("sessionTimeout")), given.pop("orderingKey", {})
+    timeout, key = (
+        parse_duration(given.pop("sessionTimeout", topic["sessionTimeout"])),
+        given.pop("orderingKey", {}),
+    )
     consumer = Consumer.model_validate(given)
     stem = f"{topic['name']}.{topic['group']}"
     broker = settings.Kafka(

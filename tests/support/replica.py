@@ -146,6 +146,9 @@ class Replica:
             event for line in lines if line.startswith("{") and (event := json.loads(line))["event"] == name
         ]
 
+    def wait_paused(self, cause):
+        eventually(lambda: [it for it in self.events("paused") if it["cause"] == cause], timeout=90)
+
     def metric(self, name, **labels):
         """The sum of the samples with these labels."""
         with urllib.request.urlopen(f"http://127.0.0.1:{self.port}/metrics", timeout=30) as response:

@@ -27,19 +27,23 @@ def decoded(delivery):
 
 
 class Rig(BaseRig):
+    queue_type = "quorum"
+
     def __init__(self, rabbitmq, folder, vhost):
         super().__init__(folder)
         self.rabbitmq = rabbitmq
         self.vhost = Vhost(rabbitmq, vhost)
+        self.specs = {}
 
     def policy(self, name="orders", queue=None, maxRetries=3, deadLetter=None, **consumer):
         """Apply it, or edit it. Its queue is bound to the exchange `shop` under `<name>.*`."""
         bindings = [{"exchange": "shop", "exchangeType": "topic", "routingKey": f"{name}.*"}]
         spec = {
-            "queue": {"bindings": bindings} | (queue or {}),
+            "queue": {"type": self.queue_type, "bindings": bindings} | (queue or {}),
             "maxRetries": maxRetries,
             "consumer": {"port": 8080, "backoff": ["100ms"]} | consumer,
         } | ({"deadLetter": deadLetter} if deadLetter else {})
+        self.specs[name] = spec
         self.secrets[name] = asyncio.run(provision(self.rabbitmq, name, spec, self.vhost.name))
         return self.secrets[name]
 
@@ -103,6 +107,16 @@ class Rig(BaseRig):
 
     def backlog(self, policy="orders"):
         return self.depth(policy)
+
+    def has_let_go(self, policy="orders"):
+        return self.depth(Names(policy).due) > 0
+
+    def has_recorded_attempts(self, count, policy="orders"):
+        # Each record replaces the one before.
+        return self.depth(Names(policy).head) == 1
+
+    def is_caught_up(self, policy="orders"):
+        return not any(map(self.depth, (policy, Names(policy).suspects, Names(policy).due)))
 
     def finish(self, name="orders"):
         """Stop the sidecars in good order. Returns how many messages are left in each queue that has any."""

@@ -1,7 +1,7 @@
 """An app that does what each message tells it to, and writes down what it saw.
 
 Run as `scripted_app.py PORT FOLDER`. A body is `VERB NUMBER ...`, and a verb in the file FOLDER/mode
-overrides that of every message. The verbs:
+overrides that of every message, up to the Unix time that may follow it. The verbs:
 
     ok, fail, reject   answer 204, 500, 422
     status=N           answer N
@@ -18,6 +18,7 @@ overrides that of every message. The verbs:
 """
 
 import asyncio
+import hashlib
 import json
 import os
 import signal
@@ -73,8 +74,12 @@ class Connection(asyncio.Protocol):
         os.write(CALLS, json.dumps(call).encode() + b"\n")
 
     async def handle(self, body):
-        self.note(body, headers=self.headers, path=self.path, running=len(running))
-        order = (FOLDER / "mode").read_text() or body[:100].split(b" ")[0].decode("latin-1")
+        digest = hashlib.sha1(body).hexdigest()
+        self.note(body, headers=self.headers, path=self.path, running=len(running), sha1=digest)
+        mode, _, until = (FOLDER / "mode").read_text().partition(" ")
+        if until and time.time() >= float(until):
+            mode = ""
+        order = mode or body[:100].split(b" ")[0].decode("latin-1")
         verb, _, argument = order.partition("=")
         if WORK_SECONDS:
             await asyncio.sleep(WORK_SECONDS)

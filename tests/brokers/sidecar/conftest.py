@@ -1,11 +1,8 @@
-from uuid import uuid4
+"""What is particular to RabbitMQ, or needs just any broker. tests/brokers/contract has what all must do."""
 
 import pytest
 
-from tests.support.rig import open_rig
-
 
 @pytest.fixture
-def rig(rabbitmq, tmp_path):
-    with open_rig(rabbitmq, tmp_path, f"sidecar-{uuid4().hex[:8]}") as opened:
-        yield opened
+def rig(rabbitmq_rig):
+    return rabbitmq_rig

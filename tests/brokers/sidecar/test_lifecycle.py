@@ -1,6 +1,5 @@
 import http.client
 import json
-import signal
 import subprocess
 
 import pytest
@@ -8,69 +7,9 @@ import pytest
 from poisonpolicy.sandbox.process import is_listening
 from poisonpolicy.sandbox.rabbitmq import RabbitMQ
 from tests.support.proxy import Proxy
-from tests.support.replica import SIDECAR, write_atomically
+from tests.support.replica import SIDECAR
 from tests.support.rig import numbered, open_rig
 from tests.support.waiting import eventually
-
-
-def test_30_rolling_restarts_under_load_cost_no_attempt_no_crash_and_no_message(rig):
-    # Any charge at all would be a dead letter.
-    rig.policy(maxRetries=0, maxCrashes=1, breaker={"failures": 0})
-    bodies = []
-    old = None
-
-    def keep_loaded(replica):
-        if rig.depth("orders") < 100:
-            bodies.extend(numbered("ok", 200, start=len(bodies)))
-            rig.publish(bodies[-200:])
-        return replica.handled()
-
-    for _ in range(31):
-        new = rig.replica(work_seconds=0.05).start()
-        eventually(lambda replica=new: keep_loaded(replica), timeout=60)
-        if old:
-            assert old.terminate() == 0
-        old = new
-    rig.replica().start()
-
-    rig.wait_handled(bodies)
-    eventually(lambda: rig.depth("orders.poison.suspects") == rig.depth("orders.poison.due") == 0)
-    assert rig.finish() == {}
-
-
-def test_a_drain_lets_requests_finish_takes_no_more_and_makes_no_suspects(rig):
-    rig.policy(concurrency=5)
-    rig.publish(numbered("slow=2", 50))
-    replica = rig.replica().start()
-    eventually(lambda: len(replica.calls()) >= 5)
-
-    replica.drain()
-
-    eventually(lambda: replica.events("drained"))
-    assert len(replica.handled()) == len(replica.calls()) < 50
-    assert replica.sidecar.process.running and replica.sidecar.starts == 1
-    left = rig.finish()
-    assert left.keys() <= {"orders", "orders.poison.due"}
-    assert sum(left.values()) == 50 - len(replica.handled())
-    assert not any(it.redelivered for queue, count in left.items() for it in rig.take(queue, count))
-
-
-@pytest.mark.parametrize("ordering", ["None", "Strict"])
-def test_a_shutdown_that_cuts_a_solo_run_is_no_crash(rig, ordering):
-    rig.policy(maxCrashes=1, ordering=ordering)
-    rig.publish(["ok 0"])
-    old = rig.replica()
-    old.mode("hang")
-    old.start()
-    eventually(old.calls)
-    old.app.signal(signal.SIGKILL)
-    eventually(lambda: len(old.calls()) == 2)
-
-    assert old.terminate() == 0
-    rig.replica().start()
-
-    rig.wait_handled(["ok 0"])
-    assert rig.finish() == {}
 
 
 @pytest.mark.parametrize("ordering", ["None", "Strict"])
@@ -98,25 +37,6 @@ def test_only_the_pod_itself_may_drain(rig):
     assert stranger.getresponse().status == 403
     rig.publish(["ok 0"])
     rig.wait_handled(["ok 0"])
-
-
-def test_an_edit_reaches_a_running_sidecar_and_damaged_settings_do_not(rig):
-    rig.policy(path="/old")
-    replica = rig.replica().start()
-    rig.publish(["ok 0"])
-    rig.wait_handled(["ok 0"])
-
-    write_atomically(replica.folder / "orders/settings.json", b'{"format": 1')
-    eventually(lambda: replica.events("settings-unreadable"))
-    rig.publish(["ok 1"])
-    rig.wait_handled(["ok 1"])
-    replica.mount("orders", rig.policy(path="/new"))
-    eventually(lambda: len(replica.events("settings-loaded")) == 2)
-    rig.publish(["ok 2"])
-    rig.wait_handled(["ok 2"])
-
-    assert [call["path"] for call in replica.calls()] == ["/old", "/old", "/new"]
-    assert replica.sidecar.starts == 1
 
 
 def test_consumers_resume_after_a_new_secret_and_the_removal_of_the_old_user(rig):

@@ -3,7 +3,7 @@ from itertools import groupby
 
 import pytest
 
-from tests.support.rig import decoded, numbered
+from tests.support.rig import numbered
 from tests.support.waiting import eventually
 
 
@@ -22,10 +22,10 @@ def test_order_holds_through_retries_and_crashes_on_three_replicas_and_poison_is
     for _ in range(3):
         rig.replica().start()
 
-    rig.publish(bodies)
+    rig.send(bodies)
 
     rig.wait_handled(bodies[-1:])
-    dead = [(it.body.decode(), decoded(it).headers["x-poison-reason"]) for it in rig.take("orders.dlq", 4)]
+    dead = [(it.body.decode(), it.headers["x-poison-reason"]) for it in rig.dead_letters(4)]
     assert dead == [
         ("fail 20", "retries-exhausted"),
         ("kill 30", "crashed"),
@@ -37,14 +37,13 @@ def test_order_holds_through_retries_and_crashes_on_three_replicas_and_poison_is
     # A replica that takes over cannot know why the other left, so it spares the head once.
     assert calls in ([3, 3, 3], [3, 3, 4])
     assert rig.finish() == {}
-    assert rig.depth("orders.poison.head") == 0
 
 
 @pytest.mark.parametrize("outage", ["fail", "killpod"])
 def test_an_outage_costs_at_most_the_first_head_and_keeps_the_order(rig, outage):
     rig.policy(ordering="Strict", maxRetries=1)
     bodies = numbered("ok", 50)
-    rig.publish(bodies)
+    rig.send(bodies)
     replica = rig.replica()
     replica.mode(outage)
     replica.start()
@@ -59,27 +58,27 @@ def test_an_outage_costs_at_most_the_first_head_and_keeps_the_order(rig, outage)
 
 def test_two_poison_heads_in_a_row_are_both_dead_lettered_once_the_grace_is_over(rig):
     rig.policy(ordering="Strict", maxRetries=1, breaker={"grace": "2s"})
-    rig.publish(["fail 0", "fail 1", "ok 2"])
+    rig.send(["fail 0", "fail 1", "ok 2"])
     rig.replica().start()
 
     rig.wait_handled(["ok 2"])
 
-    assert [letter.body for letter in rig.take("orders.dlq", 2)] == [b"fail 0", b"fail 1"]
+    assert [letter.body for letter in rig.dead_letters(2)] == [b"fail 0", b"fail 1"]
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_restarts_during_a_backoff_neither_reset_the_attempts_nor_count_as_crashes(rig, how):
     rig.policy(ordering="Strict", maxRetries=3, backoff=["2s"])
-    rig.publish(["fail 0", "ok 1"])
+    rig.send(["fail 0", "ok 1"])
     replica = rig.replica().start()
 
     for attempts in (1, 2, 3):
         eventually(lambda n=attempts: len(replica.calls()) == n and replica.sidecar.starts == n)
-        eventually(lambda: replica.metric("retried_total") == 1 and rig.depth("orders.poison.head") == 1)
+        eventually(lambda n=attempts: replica.metric("retried_total") == 1 and rig.has_recorded_attempts(n))
         replica.sidecar.signal(how)
 
-    (dead,) = rig.take("orders.dlq", 1)
-    assert decoded(dead).headers["x-poison-reason"] == "retries-exhausted"
+    (dead,) = rig.dead_letters(1)
+    assert dead.headers["x-poison-reason"] == "retries-exhausted"
     calls = replica.calls("fail")
     assert [call["headers"]["x-poison-attempt"] for call in calls] == ["1", "2", "3", "4"]
     assert len({call["headers"]["ce-id"] for call in calls}) == 1
@@ -89,13 +88,13 @@ def test_restarts_during_a_backoff_neither_reset_the_attempts_nor_count_as_crash
 def test_a_replica_whose_app_is_down_gives_the_queue_to_another(rig):
     rig.policy(ordering="Strict")
     first = rig.replica().start()
-    rig.publish(["ok first"])
+    rig.send(["ok first"])
     rig.wait_handled(["ok first"])
     second = rig.replica().start()
     bodies = numbered("ok", 20)
 
     first.app.stop()
-    rig.publish(bodies)
+    rig.send(bodies)
 
     rig.wait_handled(bodies)
     assert second.handled() == bodies
@@ -103,7 +102,7 @@ def test_a_replica_whose_app_is_down_gives_the_queue_to_another(rig):
 
 def test_nothing_overtakes_a_request_that_timed_out_and_still_runs(rig):
     rig.policy(ordering="Strict", timeout="2s")
-    rig.publish(["stumble=3 0", "ok 1"])
+    rig.send(["stumble=3 0", "ok 1"])
     replica = rig.replica().start()
 
     eventually(lambda: len(replica.handled()) == 3)
@@ -115,10 +114,10 @@ def test_retry_after_on_a_failure_does_not_cut_the_backoff_short(rig):
     rig.policy(ordering="Strict", maxRetries=1, backoff=["1s"])
     replica = rig.replica()
     (replica.folder / "reply").write_bytes(b"HTTP/1.1 502 X\r\nRetry-After: 60\r\nConnection: close\r\n\r\n")
-    rig.publish(["raw=reply 0"])
+    rig.send(["raw=reply 0"])
     replica.start()
 
-    rig.take("orders.dlq", 1)
+    rig.dead_letters(1)
 
     first, second = replica.calls()
     assert second["at"] - first["at"] >= 0.99
