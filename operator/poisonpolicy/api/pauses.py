@@ -47,6 +47,6 @@ EXPLANATIONS = {
         "Check the brokers, and the user's access to the group."
     ),
     PauseCause.SIDECAR_TOO_OLD: (
-        "A later release has written a partition's commit metadata. Restart the pod to get the current sidecar."
+        "A later release has written a partition's commit metadata. Restart the pod to get that release."
     ),
 }

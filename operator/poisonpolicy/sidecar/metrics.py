@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from poisonpolicy.api.pauses import PauseCause
-from poisonpolicy.verdict.events import Reason
+from poisonpolicy.verdict.events import History, Reason
 
 _COUNTERS = {
     "handled": "Messages that the app reported done.",
@@ -34,6 +34,15 @@ class Tally:
     dead_letters: Counter[Reason] = field(default_factory=Counter)
     connected: bool = False
     paused: PauseCause | None = None
+
+    def count_return(self, before: History, after: History, isolated: bool) -> None:
+        """A message lives on after a verdict."""
+        if isolated:
+            self.suspected += 1
+        elif after.attempts > before.attempts:
+            self.retried += 1
+        else:
+            self.requeued += 1
 
 
 class Tallies(Collector):

@@ -1,21 +1,18 @@
 """One policy in this pod: following its settings, and staying connected, until the pod stops."""
 
 import asyncio
-import random
+from collections.abc import Callable, Coroutine
 from pathlib import Path
+from typing import Any
 
-from poisonpolicy.api.settings import InvalidSettingsError
-from poisonpolicy.brokers.rabbitmq.link import LinkError
+from poisonpolicy.api.settings import InvalidSettingsError, Kafka
 from poisonpolicy.sidecar.config import Config, read_config
+from poisonpolicy.sidecar.context import PolicyContext
 from poisonpolicy.sidecar.log import log
 from poisonpolicy.sidecar.pod import Pod
-from poisonpolicy.sidecar.rabbitmq.beacon import report_pauses
-from poisonpolicy.sidecar.rabbitmq.context import Context
-from poisonpolicy.sidecar.rabbitmq.session import Session
-from poisonpolicy.sidecar.waiting import first, is_set_within
+from poisonpolicy.sidecar.waiting import is_set_within
 
 _RELOAD_SECONDS = 1
-_FIRST_RECONNECT_SECONDS, _LONGEST_RECONNECT_SECONDS = 0.1, 5
 
 
 class PolicyRunner:
@@ -30,15 +27,16 @@ class PolicyRunner:
             return
         tally = self._pod.tallies.add(config.settings.policy)
         while config:
-            log("settings-loaded", policy=tally.policy, queue=config.settings.broker.queue)
-            context = Context(config, self._pod, tally)
+            new_context, serve = _driver(config)
+            context = new_context(config, self._pod, tally)
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(first(_stay_connected(context), report_pauses(context)))
+                tasks.create_task(serve(context))
                 config = await self._next_config(config)
                 # New credentials may be what the old session needs to finish its copies.
                 context.endpoint = config.endpoint if config else context.endpoint
                 context.halted.set()
             context.client.close()
+            tally.paused = None
 
     async def _next_config(self, current: Config | None) -> Config | None:
         """Wait for settings that differ from `current`. None once the pod stops."""
@@ -57,15 +55,13 @@ class PolicyRunner:
         return None
 
 
-async def _stay_connected(context: Context) -> None:
-    loop = asyncio.get_running_loop()
-    wait = _FIRST_RECONNECT_SECONDS
-    while not context.halted.is_set():
-        started = loop.time()
-        try:
-            await Session(context).run()
-        except LinkError as error:
-            context.log("broker-unavailable", error=str(error))
-        lasted = loop.time() - started > _LONGEST_RECONNECT_SECONDS
-        wait = _FIRST_RECONNECT_SECONDS if lasted else min(2 * wait, _LONGEST_RECONNECT_SECONDS)
-        await is_set_within(context.halted, random.uniform(wait / 2, wait))
+def _driver(config: Config) -> tuple[type[PolicyContext], Callable[[Any], Coroutine[Any, Any, None]]]:
+    """A broker's client takes megabytes, so a pod imports only those that its policies use."""
+    if isinstance(config.settings.broker, Kafka):
+        from poisonpolicy.sidecar.kafka import context as kafka_context
+        from poisonpolicy.sidecar.kafka import serving as kafka
+
+        return kafka_context.Context, kafka.serve
+    from poisonpolicy.sidecar.rabbitmq import context, serving
+
+    return context.Context, serving.serve

@@ -2,13 +2,14 @@
 
 Invariants:
 - Every hearing ends in exactly one ruling: at once, or from a later `hear`, `fall_quiet` or `dismiss`.
+  Only `withdraw` ends one with none.
 - Only a success gives `Done`. Every other verdict is a copy that must be safe before the original goes.
 - A charge needs evidence against that one message, and none is made while the pod stops.
 - A last charge waits for the next message. A success upholds it, an open breaker waives it, and so
   an outage condemns nothing while enough messages are in play, whatever `maxRetries` and the backoff are.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from poisonpolicy.api.pauses import PauseCause
@@ -120,6 +121,12 @@ class Judge(Generic[C]):
     def dismiss(self) -> list[Ruling[C]]:
         """Waive the charges that were waiting for evidence."""
         return [Ruling(case, report, charge.waived) for case, report, charge in self._take_deferred()]
+
+    def withdraw(self, is_gone: Callable[[C], bool]) -> None:
+        """Make no ruling on messages that another replica is to have. Their last failure is heard there."""
+        self._deferred = [each for each in self._deferred if not is_gone(each[0])]
+        if not self._deferred:
+            self.deferred_since = None
 
     @property
     def probing(self) -> bool:

@@ -8,7 +8,7 @@ import json
 import re
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import accumulate, pairwise
@@ -19,8 +19,8 @@ from poisonpolicy.verdict.breaker import Memory
 from poisonpolicy.verdict.events import History
 
 VERSION = 1
-# The broker's default `offset.metadata.max.bytes`.
-MOST_CHARACTERS = 4096
+# The broker's default `offset.metadata.max.bytes` is 4096, and the client appends a NUL.
+MOST_CHARACTERS = 4095
 # A sidecar commits a pause again this often. One that is three times as old has lost its sidecar.
 PAUSE_REFRESH_MS = 20_000
 
@@ -50,6 +50,7 @@ class Mark:
     history: History = field(default_factory=History)
     not_before: int | None = None
     first_failed_at: int | None = None
+    singled_out: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +95,26 @@ class Checkpoint:
             unfinished=tuple(each for each in self.unfinished if each < offset),
             marks={each: mark for each, mark in self.marks.items() if each < offset},
         )
+
+    def rewound(self, offset: int, serial: int) -> "Checkpoint":
+        """`offset` is the first at the rewind's time, or the partition's end."""
+        return replace(self.back_to(offset), lease_end=min(self.lease_end, offset), rewind_serial=serial)
+
+    def taken_over(self, pod: int, process: int, now_ms: int) -> "Checkpoint":
+        """As it stands for a new writer, given that the last one has stopped."""
+        if self.pod != pod:
+            broke_off = Standing.BROKE_OFF
+        else:
+            # A process that finds its own solo run lost the broker, and nothing worse.
+            broke_off = Standing.SUSPECT if self.process == process else Standing.DIED
+
+        def standing(offset: int, mark: Mark) -> Standing:
+            if mark.standing is Standing.WAITING and offset < self.lease_end:
+                return Standing.WAITING if (mark.not_before or 0) > now_ms else Standing.SUSPECT
+            return broke_off if mark.standing is Standing.ALONE else mark.standing
+
+        marks = {each: replace(mark, standing=standing(each, mark)) for each, mark in self.marks.items()}
+        return replace(self, marks=marks, pod=pod, process=process, written_at=now_ms)
 
 
 def encode(checkpoint: Checkpoint, most_characters: int = MOST_CHARACTERS) -> str:
@@ -150,6 +171,7 @@ def _encode(checkpoint: Checkpoint) -> str:
         "busy": [since(mark.history.busy_since) for mark in marks],
         "due": [since(mark.not_before) for mark in marks],
         "failed": [since(mark.first_failed_at) for mark in marks],
+        "singled": [mark.singled_out for mark in marks],
         "lease": checkpoint.lease_end,
         "suspects": checkpoint.suspects,
         "pause": checkpoint.pause,
@@ -170,14 +192,25 @@ def _decode(stored: Mapping[str, Any]) -> Checkpoint:
         return int(stored.get(key, 0))
 
     def offsets(key: str) -> tuple[int, ...]:
-        return tuple(accumulate(map(int, stored.get(key, ())), initial=number("offset")))[1:]
+        return tuple(accumulate(column(key, int), initial=number("offset")))[1:]
 
     def moments(key: str) -> list[int | None]:
         return [None if each is None else number("at") + int(each) for each in stored.get(key, ())]
 
-    attempts, crashes = (map(int, stored.get(key, ())) for key in ("attempts", "crashes"))
-    histories = map(History, attempts, crashes, moments("busy"), map(bool, stored.get("doubted", ())))
-    marks = map(Mark, map(Standing, stored.get("standing", ())), histories, moments("due"), moments("failed"))
+    def column(key: str, kind: Callable[[Any], Any]) -> list[Any]:
+        return [kind(each) for each in stored.get(key, ())]
+
+    histories = map(
+        History, column("attempts", int), column("crashes", int), moments("busy"), column("doubted", bool)
+    )
+    marks = map(
+        Mark,
+        column("standing", Standing),
+        histories,
+        moments("due"),
+        moments("failed"),
+        column("singled", bool),
+    )
     return Checkpoint(
         offset=number("offset"),
         reach=number("reach"),

@@ -71,13 +71,7 @@ class Filer:
 
     def record(self, letter: Letter, report: Report, history: History, isolated: bool = False) -> None:
         """Note on a message that lives on what it has been charged with, and why."""
-        tally = self._context.tally
-        if isolated:
-            tally.suspected += 1
-        elif history.attempts > letter.history.attempts:
-            tally.retried += 1
-        else:
-            tally.requeued += 1
+        self._context.tally.count_return(letter.history, history, isolated)
         self._charge(letter, report, history)
 
     async def close(self) -> None:

@@ -7,11 +7,12 @@ from poisonpolicy.brokers.rabbitmq.frames import Delivery
 from poisonpolicy.brokers.rabbitmq.letters import Letter
 from poisonpolicy.brokers.rabbitmq.link import Link
 from poisonpolicy.sidecar.client import UNTRIED
+from poisonpolicy.sidecar.context import HAND_OVER_SECONDS, STOP_NOTICE_SECONDS
 from poisonpolicy.sidecar.log import now_ms
-from poisonpolicy.sidecar.rabbitmq.context import HAND_OVER_SECONDS, STOP_NOTICE_SECONDS, Context
+from poisonpolicy.sidecar.rabbitmq.context import Context
 from poisonpolicy.sidecar.rabbitmq.filing import Filer
 from poisonpolicy.sidecar.rabbitmq.journal import Entry, Journal, fingerprint
-from poisonpolicy.sidecar.rabbitmq.suspects import DIED_ALONE
+from poisonpolicy.sidecar.solo import DIED_ALONE
 from poisonpolicy.sidecar.waiting import first, is_set_within, until
 from poisonpolicy.verdict.events import DeadLetter, Done, Event, History, Isolate, Report, Retry
 

@@ -5,8 +5,9 @@ from contextlib import AsyncExitStack
 
 from poisonpolicy.api.pauses import QUEUE_PROPERTY, RELEASE, RELEASE_PROPERTY
 from poisonpolicy.brokers.rabbitmq.link import Link
+from poisonpolicy.sidecar.context import COPY_SECONDS, HAND_OVER_SECONDS
 from poisonpolicy.sidecar.log import now_ms
-from poisonpolicy.sidecar.rabbitmq.context import HAND_OVER_SECONDS, STOP_NOTICE_SECONDS, Context
+from poisonpolicy.sidecar.rabbitmq.context import Context
 from poisonpolicy.sidecar.rabbitmq.filing import Filer
 from poisonpolicy.sidecar.rabbitmq.intake import Intake
 from poisonpolicy.sidecar.rabbitmq.ordered import consume_in_order
@@ -19,7 +20,6 @@ _TICK_SECONDS = 0.25
 _SWEEP_SECONDS = 30
 _LONGEST_DEFERRAL_MS = 15 * 60_000
 _QUICK_REPLY_SECONDS = 1
-_COPY_SECONDS = 10
 # Time for a quorum queue to store the last acks before their channel closes.
 _LAST_ACKS_SECONDS = 0.1
 
@@ -108,11 +108,11 @@ class Session:
         intake.hand_back()
         await until(
             lambda: not (intake.in_flight or self._suspects.undecided or self._in_order),
-            2 * context.settings.app.timeout_ms / 1000 + STOP_NOTICE_SECONDS + _COPY_SECONDS,
+            context.drain_seconds,
         )
         intake.hand_back()
         self._filer.carry_out(context.judge.dismiss())
-        await until(lambda: not context.filings, _COPY_SECONDS)
+        await until(lambda: not context.filings, COPY_SECONDS)
         await asyncio.sleep(_LAST_ACKS_SECONDS)
 
 

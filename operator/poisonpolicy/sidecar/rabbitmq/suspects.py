@@ -10,18 +10,16 @@ from dataclasses import replace
 from poisonpolicy.brokers.rabbitmq.letters import Letter
 from poisonpolicy.brokers.rabbitmq.link import Link, LinkError
 from poisonpolicy.sidecar.client import UNTRIED
+from poisonpolicy.sidecar.context import STOP_NOTICE_SECONDS
 from poisonpolicy.sidecar.log import now_ms
-from poisonpolicy.sidecar.rabbitmq.context import STOP_NOTICE_SECONDS, Context
+from poisonpolicy.sidecar.rabbitmq.context import Context
 from poisonpolicy.sidecar.rabbitmq.filing import PROMPT_COPY_SECONDS, Filer
+from poisonpolicy.sidecar.solo import DIED_ALONE, take_turn
 from poisonpolicy.sidecar.waiting import is_set_within, until
 from poisonpolicy.verdict.events import Event, Report
-from poisonpolicy.verdict.judge import PROBE_INTERVAL_MS
-
-DIED_ALONE = Report(Event.REDELIVERED, "the pod died while this message ran alone", alone=True)
 
 # For suspects that another replica left behind. Our own are announced.
 _POLL_SECONDS = 5
-_TURN_SECONDS = 0.5
 
 
 class Suspects:
@@ -29,7 +27,6 @@ class Suspects:
         self._context = context
         self._link = link
         self._filer = filer
-        self._loop = asyncio.get_running_loop()
         self._announced = asyncio.Event()
         self._crashes: set[asyncio.Task[None]] = set()
         self._active = True
@@ -67,35 +64,19 @@ class Suspects:
             raise
 
     async def _take_turn(self) -> None:
-        context, judge, gate = self._context, self._context.judge, self._context.pod.gate
+        context = self._context
         if context.halted.is_set():
             await asyncio.Event().wait()
         await context.client.health.until_up()
         # A suspect whose copy got stuck would stay unacked, and be blamed for whatever happened next.
         await until(lambda: context.longest_filing_seconds() < PROMPT_COPY_SECONDS, float("inf"))
-        await asyncio.sleep(judge.wait_ms(now_ms()) / 1000)
-        # Others may as well go on while a request that has timed out runs to its end.
-        await until(lambda: not gate.overdue, context.settings.app.timeout_ms / 1000)
-        began = self._loop.time()
-        async with gate.alone():
-            await asyncio.sleep(min(judge.wait_ms(now_ms()), PROBE_INTERVAL_MS) / 1000)
-            context.client.close_idle()
-            if await context.client.health.answers():
-                self._running_alone = True
-                deadline = self._loop.time() + _TURN_SECONDS
-                while await self._run_one() and self._loop.time() < deadline:
-                    pass
-                await self._filer.catch_up()
-        took, started = self._loop.time() - began, gate.started
-        # Other messages, if there are any, get as long as the suspects took. In a pause they get a probe.
-        await asyncio.sleep(_TURN_SECONDS if judge.probing else min(took, _TURN_SECONDS))
+        await take_turn(context, context.judge, self._run_one, self._filer.catch_up)
         self._running_alone = False
-        if gate.started != started:
-            await asyncio.sleep(max(took - _TURN_SECONDS, 0))
 
     async def _run_one(self) -> bool:
         """Returns whether the next can follow at once."""
         context = self._context
+        self._running_alone = True
         await self._filer.catch_up()
         if context.filings or context.halted.is_set() or context.judge.wait_ms(now_ms()):
             return False
