@@ -78,24 +78,26 @@ class FrameReader:
         self._rest = b""
         self._delivery = Delivery()
         self._receive: Callable[[Delivery], None] = listener.on_delivered
-        self._chunks: list[bytes] = []
+        # Views of what was received, so that a body is copied only once, however it was cut.
+        self._chunks: list[memoryview] = []
         self._missing = 0
+        # What is still to come of a body frame, its end byte included.
+        self._frame_left = 0
 
     def feed(self, data: bytes) -> None:
         if self._rest:
             data = self._rest + data
-        at, available = 0, len(data)
+        at = self._read_body(data, 0, self._frame_left) if self._frame_left else 0
+        available = len(data)
         while at + FRAME_OVERHEAD <= available:
             kind, _, size = _read_frame(data, at)
             start = at + 7
             end = start + size
-            if end >= available:
-                break
             if kind == _BODY:
-                self._chunks.append(data[start:end])
                 self._missing -= size
-                if not self._missing:
-                    self._finish()
+                self._read_body(data, start, size + 1)
+            elif end >= available:
+                break
             elif kind == _HEADER:
                 self._delivery.properties = data[start + 12 : end]
                 (self._missing,) = _read_body_size(data, start)
@@ -105,6 +107,15 @@ class FrameReader:
                 self._listener.on_other_frame(data[at : end + 1])
             at = end + 1
         self._rest = data[at:]
+
+    def _read_body(self, data: bytes, at: int, frame_left: int) -> int:
+        """Returns where the next frame starts, which may be beyond `data`."""
+        after = at + frame_left
+        self._chunks.append(memoryview(data)[at : after - 1])
+        self._frame_left = after - len(data) if after > len(data) else 0
+        if not (self._frame_left or self._missing):
+            self._finish()
+        return after
 
     def _read_method(self, data: bytes, at: int) -> bool:
         (method,) = _read_method_id(data, at)

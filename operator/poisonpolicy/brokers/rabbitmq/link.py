@@ -22,6 +22,7 @@ from poisonpolicy.brokers.rabbitmq.transport import PikaConnection
 HEARTBEAT_SECONDS = 10
 _DIAL_SECONDS = 10
 _CLOSE_SECONDS = 3
+_LONG_READ_BYTES = 250_000
 
 
 class LinkError(Exception):
@@ -218,8 +219,12 @@ class Link(asyncio.Protocol):
             self._read()
 
     def _read(self) -> None:
-        if not self._reading and not self._transport.is_closing():
+        if not self._reading:
             self._reading = True
+            self._read_on()
+
+    def _read_on(self) -> None:
+        if self._reading and not self._transport.is_closing():
             self._transport.resume_reading()
 
     def _excuse_silence(self) -> None:
@@ -260,6 +265,10 @@ class Link(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._connection.bytes_received += len(data)
         self._reader.feed(data)
+        if len(data) >= _LONG_READ_BYTES and self._reading and self.is_open:
+            # uvloop would read on for up to 8 MiB, while replies wait that would let earlier messages go.
+            self._transport.pause_reading()
+            self._loop.call_soon(self._read_on)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connection.lost(exc)
