@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from poisonpolicy.sandbox.operator import POISONPOLICY
 from tests.support.process_table import alive, descendants, listening_addresses
 from tests.support.waiting import eventually
@@ -12,7 +14,16 @@ from tests.support.waiting import eventually
 CHECKOUT = Path(__file__).parents[2]
 
 
-def test_the_demo_tells_the_whole_story_from_a_wheel_outside_the_checkout(tmp_path):
+@pytest.mark.parametrize(
+    ("options", "topology"),
+    [
+        pytest.param([], r"orders\.dlq +quorum", id="rabbitmq"),
+        pytest.param(
+            ["--kafka"], r"orders +3 *\n +orders\.checkout\.dlq ", id="kafka", marks=pytest.mark.kafka
+        ),
+    ],
+)
+def test_the_demo_tells_the_whole_story_from_a_wheel_outside_the_checkout(tmp_path, options, topology):
     installed, scratch = tmp_path / "installed", tmp_path / "scratch"
     scratch.mkdir()
     offline = ["--no-deps", "--no-build-isolation", "--no-index", "--no-compile"]
@@ -30,9 +41,9 @@ def test_the_demo_tells_the_whole_story_from_a_wheel_outside_the_checkout(tmp_pa
         str(installed)
         in run(sys.executable, "-c", "import poisonpolicy; print(poisonpolicy.__file__)").stdout
     )
-    story = run(sys.executable, installed / "bin/poisonpolicy", "demo").stdout
+    story = run(sys.executable, installed / "bin/poisonpolicy", "demo", *options).stdout
     for expected in (
-        r"orders\.dlq +quorum",
+        topology,
         r"checkout-\S+ +app +poisonpolicy",
         r"no kubelet",
         r"46 orders +are good +200",

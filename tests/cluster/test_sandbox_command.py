@@ -8,6 +8,7 @@ from pathlib import Path
 import aio_pika
 import aiohttp
 import pytest
+from confluent_kafka.admin import AdminClient
 
 from poisonpolicy.sandbox.kubectl import Kubectl
 from poisonpolicy.sandbox.operator import POISONPOLICY
@@ -16,7 +17,7 @@ from tests.support.waiting import eventually
 
 
 @contextmanager
-def started(directory):
+def started(directory, *options):
     """The process, and its sandbox.json. Any earlier one has another operator's pid."""
     path = directory / "sandbox.json"
 
@@ -29,7 +30,7 @@ def started(directory):
             return None
         return found["operatorPid"] in descendants(process.pid) and found
 
-    with subprocess.Popen([*POISONPOLICY, "sandbox", "--dir", directory]) as process:
+    with subprocess.Popen([*POISONPOLICY, "sandbox", "--dir", directory, *options]) as process:
         try:
             yield process, eventually(description, timeout=180)
         finally:
@@ -55,6 +56,7 @@ async def test_a_sandbox_serves_on_loopback_until_it_is_killed_and_runs_again_in
         assert "already running" in refusal(directory)
         family = descendants(process.pid)
         assert {"etcd", "kube-apiserver", "beam.smp", "epmd"} <= names(family)
+        assert "java" not in names(family) and "kafkaBootstrap" not in description
         assert {address.is_loopback for address in listening_addresses(family)} == {True}
         process.kill()
     eventually(lambda: not alive(family))
@@ -65,6 +67,23 @@ async def test_a_sandbox_serves_on_loopback_until_it_is_killed_and_runs_again_in
         assert process.wait(timeout=60) == 0
     eventually(lambda: not alive(family))
     assert not (directory / "sandbox.json").exists()
+
+
+@pytest.mark.kafka
+def test_with_kafka_a_sandbox_has_both_brokers_ready_on_loopback_and_leaves_no_process(tmp_path):
+    with started(tmp_path / "my sandbox", "--kafka") as (process, description):
+        kubectl = Kubectl(Path(description["kubectl"]), Path(description["kubeconfig"]))
+        kubectl(
+            "wait", "--for=condition=Ready", "messagebroker/kafka", "messagebroker/rabbitmq", "--timeout=90s"
+        )
+        assert (
+            AdminClient({"bootstrap.servers": description["kafkaBootstrap"]}).list_topics(timeout=60).brokers
+        )
+        family = descendants(process.pid)
+        assert {"java", "beam.smp"} <= names(family)
+        assert {address.is_loopback for address in listening_addresses(family)} == {True}
+        process.kill()
+    eventually(lambda: not alive(family))
 
 
 def test_a_sandbox_deletes_nothing_that_it_did_not_make(tmp_path):

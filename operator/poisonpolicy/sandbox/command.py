@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+from poisonpolicy.sandbox import kafka
 from poisonpolicy.sandbox.errors import SandboxError
 from poisonpolicy.sandbox.sandbox import Sandbox
 from poisonpolicy.sandbox.signals import interrupt_on_signals
@@ -15,12 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dir", type=Path, required=True, help="where to keep data and logs, and to write sandbox.json"
     )
+    parser.add_argument("--kafka", action="store_true", help="run Kafka too, as the MessageBroker kafka")
 
 
 def run(arguments: argparse.Namespace) -> int:
     interrupt_on_signals()
+    kafka_version = kafka.DEFAULT_VERSION if arguments.kafka else None
     try:
-        with Sandbox(arguments.dir, report=_say) as sandbox:
+        with Sandbox(arguments.dir, kafka_version=kafka_version, report=_say) as sandbox:
             _say(
                 f"Ready. Addresses and credentials are in {sandbox.description}. In another shell:\n\n"
                 f"  export KUBECONFIG={shlex.quote(str(sandbox.kubectl.kubeconfig))}\n"

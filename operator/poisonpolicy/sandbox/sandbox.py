@@ -1,4 +1,4 @@
-"""Kubernetes, RabbitMQ and the operator together, in one directory."""
+"""Kubernetes, message brokers and the operator together, in one directory."""
 
 import fcntl
 import json
@@ -12,6 +12,7 @@ from poisonpolicy.api.crd import definitions
 from poisonpolicy.sandbox.control_plane import ControlPlane
 from poisonpolicy.sandbox.errors import SandboxError
 from poisonpolicy.sandbox.files import write_private
+from poisonpolicy.sandbox.kafka import Kafka
 from poisonpolicy.sandbox.kubectl import Kubectl, Object
 from poisonpolicy.sandbox.operator import Operator
 from poisonpolicy.sandbox.process import LOOPBACK, Process
@@ -55,30 +56,47 @@ def broker_manifests(rabbitmq: RabbitMQ, name: str = "rabbitmq") -> list[Object]
     ]
 
 
+def kafka_manifest(kafka: Kafka, name: str = "kafka") -> Object:
+    return {
+        "apiVersion": "poisonpolicy.dev/v1alpha1",
+        "kind": "MessageBroker",
+        "metadata": {"name": name},
+        "spec": {"kafka": {"addresses": [kafka.bootstrap]}},
+    }
+
+
 class Sandbox:
-    """A context manager. Every run starts empty, and leaves its logs in `state`."""
+    """A context manager. Every run starts empty, and leaves its logs in `state`.
+
+    It has `rabbitmq` and `kafka` only if it is given their versions.
+    """
 
     control_plane: ControlPlane
     kubectl: Kubectl
     rabbitmq: RabbitMQ
+    kafka: Kafka
     operator: Operator
 
     def __init__(
         self,
         directory: Path,
         *,
-        rabbitmq_version: str = DEFAULT_VERSION,
+        rabbitmq_version: str | None = DEFAULT_VERSION,
+        kafka_version: str | None = None,
         report: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.directory = directory.absolute()
         self.description = self.directory / "sandbox.json"
         self.state = self.directory / "sandbox-state"
         self._rabbitmq_version = rabbitmq_version
+        self._kafka_version = kafka_version
+        self._brokers: list[RabbitMQ | Kafka] = []
         self._report = report
 
     @property
     def processes(self) -> list[Process]:
-        return [*self.control_plane.processes.values(), self.rabbitmq.process, self.operator.process]
+        brokers = [broker.process for broker in self._brokers]
+        return [*self.control_plane.processes.values(), *brokers, self.operator.process]
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
@@ -113,15 +131,25 @@ class Sandbox:
             raise SandboxError(f"Cannot use {self.directory}: {error}") from error
 
     def _start(self, cleanup: ExitStack) -> None:
-        self.rabbitmq = RabbitMQ(self.state / "rabbitmq", version=self._rabbitmq_version)
+        manifests = []
+        if self._rabbitmq_version:
+            self.rabbitmq = RabbitMQ(self.state / "rabbitmq", version=self._rabbitmq_version)
+            self._brokers.append(self.rabbitmq)
+            manifests += broker_manifests(self.rabbitmq)
+        if self._kafka_version:
+            self.kafka = Kafka(self.state / "kafka", version=self._kafka_version)
+            self._brokers.append(self.kafka)
+            manifests.append(kafka_manifest(self.kafka))
         self.control_plane = ControlPlane(self.state / "kubernetes")
         self.kubectl = self.control_plane.kubectl
         self.operator = Operator(self.control_plane, self.state / "operator.log")
-        for part in (self.rabbitmq, self.control_plane, self.operator):
+        for part in (*self._brokers, self.control_plane, self.operator):
             cleanup.callback(part.kill)
 
-        self._report("Starting etcd, kube-apiserver and RabbitMQ")
-        self.rabbitmq.start(wait=False)
+        *others, last = "etcd", "kube-apiserver", *(type(broker).__name__ for broker in self._brokers)
+        self._report(f"Starting {', '.join(others)} and {last}")
+        for broker in self._brokers:
+            broker.start(wait=False)
         self.control_plane.start_etcd()
         self.control_plane.start_api_server()
 
@@ -130,8 +158,9 @@ class Sandbox:
         self.operator.install()
         self.kubectl("wait", "--for=condition=Established", "crds", "--all", "--timeout=120s")
         self.control_plane.start_controller_manager()
-        self.rabbitmq.wait_until_ready()
-        self.kubectl.apply(*broker_manifests(self.rabbitmq))
+        for broker in self._brokers:
+            broker.wait_until_ready()
+        self.kubectl.apply(*manifests)
 
         self._report("Starting the operator")
         self.operator.start()
@@ -147,8 +176,10 @@ class Sandbox:
         description = {
             "kubeconfig": str(self.kubectl.kubeconfig),
             "kubectl": str(self.kubectl.program),
-            "amqpUrl": self.rabbitmq.amqp_url,
-            "managementUrl": self.rabbitmq.management_url,
             "operatorPid": self.operator.pid,
         }
+        if self._rabbitmq_version:
+            description |= {"amqpUrl": self.rabbitmq.amqp_url, "managementUrl": self.rabbitmq.management_url}
+        if self._kafka_version:
+            description["kafkaBootstrap"] = self.kafka.bootstrap
         write_private(self.description, json.dumps(description, indent=2) + "\n")

@@ -1,4 +1,4 @@
-"""The demo's app: an ordinary HTTP server with some ordinary bugs. It knows nothing of RabbitMQ.
+"""The demo's app: an ordinary HTTP server with some ordinary bugs. It knows nothing of brokers.
 
 It prints one line for each call, which is how the demo knows what it did.
 """

@@ -7,17 +7,27 @@ ROUTING_KEY = "order.placed"
 POLICY = "orders"
 
 
-def policy(app_port: int) -> str:
+def policy_on_rabbitmq(app_port: int) -> str:
+    queue = f"""\
+  queue:
+    bindings:
+      - {{exchange: {EXCHANGE}, routingKey: "order.*"}}"""
+    return _policy("rabbitmq", queue, app_port)
+
+
+def policy_on_kafka(app_port: int) -> str:
+    return _policy("kafka", "  topic: {partitions: 3, group: checkout}", app_port) + "    ordering: Key\n"
+
+
+def _policy(broker: str, source: str, app_port: int) -> str:
     return f"""\
 apiVersion: poisonpolicy.dev/v1alpha1
 kind: PoisonPolicy
 metadata:
   name: {POLICY}
 spec:
-  broker: {{name: rabbitmq}}
-  queue:
-    bindings:
-      - {{exchange: {EXCHANGE}, routingKey: "order.*"}}
+  broker: {{name: {broker}}}
+{source}
   maxRetries: 3
   consumer:
     port: {app_port}
@@ -59,6 +69,10 @@ class Order:
     currency: str = "EUR"
     bank: str | None = None
     coupon: str | None = None
+
+    @property
+    def customer(self) -> str:
+        return f"customer-{int(self.id.removeprefix('order-')) % 12}"
 
     @property
     def body(self) -> dict[str, object]:

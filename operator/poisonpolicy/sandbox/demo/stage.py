@@ -4,30 +4,28 @@ import shlex
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-import pika
-from pika.adapters.thread_safe_connection import Channel
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
+from poisonpolicy.sandbox.demo.brokers import PATIENCE_SECONDS, Broker
 from poisonpolicy.sandbox.errors import SandboxError
 from poisonpolicy.sandbox.local_pod import LocalPod
 from poisonpolicy.sandbox.operator import local_environment
 from poisonpolicy.sandbox.process import free_port, poll
 from poisonpolicy.sandbox.sandbox import Sandbox
 
-_PATIENCE_SECONDS = 90
-
 
 @dataclass
 class Stage:
     sandbox: Sandbox
+    broker: Broker
     console: Console
     cleanup: ExitStack
     app_port: int = field(default_factory=free_port)
@@ -69,13 +67,8 @@ class Stage:
 
     def wait_for(self, what: str, check: Callable[[], object]) -> None:
         with self.console.status(f"Waiting for {what}"):
-            if not poll(check, _PATIENCE_SECONDS, interval=0.3):
-                raise SandboxError(f"Gave up waiting for {what} after {_PATIENCE_SECONDS} s.")
-
-    @contextmanager
-    def channel(self) -> Iterator[Channel]:
-        with pika.Connection(pika.URLParameters(self.sandbox.rabbitmq.amqp_url)) as connection:
-            yield connection.channel()
+            if not poll(check, PATIENCE_SECONDS, interval=0.3):
+                raise SandboxError(f"Gave up waiting for {what} after {PATIENCE_SECONDS} s.")
 
     def calls(self) -> dict[str, list[str]]:
         """For each order, what the app did each time that it got it."""

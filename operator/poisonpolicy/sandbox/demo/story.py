@@ -3,8 +3,6 @@
 import json
 from collections.abc import Callable
 
-import pika
-
 from poisonpolicy.sandbox.demo import shop, triage
 from poisonpolicy.sandbox.demo.stage import Stage
 from poisonpolicy.sandbox.errors import SandboxError
@@ -16,11 +14,10 @@ _HEALTHY = {order.id for order in shop.ORDERS} - _POISON
 
 
 def apply_policy(stage: Stage) -> None:
-    stage.kubectl("apply", "-f", "-", stdin=shop.policy(stage.app_port))
+    stage.kubectl("apply", "-f", "-", stdin=stage.broker.policy(stage.app_port))
     stage.kubectl("wait", "--for=condition=Ready", f"poisonpolicy/{shop.POLICY}", "--timeout=90s")
-    stage.say("RabbitMQ had no queues a moment ago. Now it has:")
-    queues = json.loads(stage.sandbox.rabbitmq.ctl("list_queues", "name", "type", "--formatter=json"))
-    stage.table(("QUEUE", "TYPE"), sorted((queue["name"], queue["type"]) for queue in queues))
+    stage.say(f"{stage.broker.name} had no {stage.broker.places} a moment ago. Now it has:")
+    stage.table(*stage.broker.topology(stage.sandbox))
 
 
 def deploy_app(stage: Stage) -> None:
@@ -38,13 +35,7 @@ def deploy_app(stage: Stage) -> None:
 
 
 def send_orders(stage: Stage) -> None:
-    with stage.channel() as channel:
-        confirmed: set[int] = set()
-        channel.confirm_delivery(lambda frame: confirmed.add(frame.method.delivery_tag))
-        for order in shop.ORDERS:
-            properties = pika.BasicProperties("application/json", message_id=order.id, delivery_mode=2)
-            channel.basic_publish(shop.EXCHANGE, shop.ROUTING_KEY, json.dumps(order.body), properties, True)
-        stage.wait_for("the broker to confirm the orders", lambda: len(shop.ORDERS) in confirmed)
+    stage.broker.publish(stage.sandbox, shop.ORDERS)
     stage.say(f"Published {len(shop.ORDERS)} orders. The sidecar posts each to the app, which replied:")
     stage.wait_for(
         "every order to be paid or dead-lettered",
@@ -69,20 +60,13 @@ def show_dead_letters(stage: Stage) -> None:
     stage.kubectl("get", "poisonpolicies")
     stage.say("A dead letter shows within seconds. The other counts can be half a minute behind.")
     queue = str(_status(stage)["deadLetterQueue"])
-    letters: dict[str, dict[str, object]] = {}
-    # Nothing is acknowledged, so they all go back to the queue when the channel closes.
-    with stage.channel() as channel:
-        while True:
-            _, properties, body = channel.basic_get(queue)
-            if properties is None or body is None:
-                break
-            letters[json.loads(body)["id"]] = properties.headers or {}
+    letters = {json.loads(body)["id"]: headers for body, headers in stage.broker.read(stage.sandbox, queue)}
     stage.say(f"The dead letters wait in {queue}, bodies intact, with the cause in their headers:")
     fields = ("reason", "attempts", "crashes", "error")
     stage.table(
         ("ORDER", *map(str.upper, fields)),
         (
-            (order, *(str(headers.get(f"x-poison-{name}", "")) for name in fields))
+            (order, *(headers.get(f"x-poison-{name}", "") for name in fields))
             for order, headers in sorted(letters.items())
         ),
     )
@@ -103,7 +87,7 @@ def _status(stage: Stage) -> dict[str, object]:
 
 
 STEPS: list[tuple[str, Callable[[Stage], None]]] = [
-    ("Apply a policy, get its queues", apply_policy),
+    ("Apply a policy, get its {places}", apply_policy),
     ("Deploy an app, get a sidecar", deploy_app),
     ("Send good, flaky and poison orders", send_orders),
     ("See the dead letters", show_dead_letters),
