@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from poisonpolicy.sidecar.gate import Gate
+from poisonpolicy.sidecar.log import now_ms
 from poisonpolicy.sidecar.metrics import Tallies
 
 # The message bytes that a pod holds before it stops reading from the broker.
@@ -15,6 +16,7 @@ BYTE_BUDGET = 32 * 1024 * 1024
 class Pod:
     policies: int
     started: float = field(default_factory=time.monotonic)
+    started_at_ms: int = field(default_factory=now_ms)
     gate: Gate = field(default_factory=Gate)
     tallies: Tallies = field(default_factory=Tallies)
     # Set for good once the pod is shutting down.

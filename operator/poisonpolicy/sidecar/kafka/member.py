@@ -1,0 +1,215 @@
+"""A consumer, on a thread of its own: its calls block, and it takes only one at a time.
+
+The client reports a rebalance by a callback inside `fetch`, and lets go of the partitions when that returns.
+So the callback waits for its handler on the event loop, and meanwhile makes the calls that are asked for.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from poisonpolicy.sidecar.kafka.context import Context
+
+T = TypeVar("T")
+Place = tuple[str, int]
+Handler = Callable[[list[Place]], Coroutine[Any, Any, T]]
+
+_ASK_SECONDS = 10
+_CLOSE_SECONDS = 5
+_QUEUED_KIB = 4096
+
+
+def _settings(context: Context) -> dict[str, Any]:
+    session_ms = context.broker.session_timeout_ms
+    return context.client_settings() | {
+        "group.id": context.broker.group,
+        "group.protocol": "classic",
+        "partition.assignment.strategy": "cooperative-sticky",
+        "session.timeout.ms": session_ms,
+        # A member hears of a rebalance with its next heartbeat.
+        "heartbeat.interval.ms": min(session_ms // 10, 3000),
+        # It is also how long a rebalance waits for us to drain.
+        "max.poll.interval.ms": min(
+            max(300_000, session_ms, int(context.drain_seconds + 60) * 1000), 86_400_000
+        ),
+        "topic.metadata.refresh.interval.ms": session_ms,
+        "socket.timeout.ms": 20_000,
+        "reconnect.backoff.max.ms": 2000,
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "auto.offset.reset": "error",
+        "enable.partition.eof": True,
+        "isolation.level": "read_committed",
+        "check.crcs": True,
+        "enable.metrics.push": False,
+        "queued.max.messages.kbytes": _QUEUED_KIB,
+        "queued.min.messages": 10_000,
+        "fetch.max.bytes": _QUEUED_KIB * 1024,
+        "fetch.queue.backoff.ms": 10,
+    }
+
+
+class Member:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._loop = asyncio.get_running_loop()
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._fetching: Future[Any] | None = None
+        self._closing = False
+        self._failure: BaseException | None = None
+        self._rebalances = 0
+        self._consumer = Consumer(_settings(context) | {"error_cb": self._on_error})
+        # A daemon, so that a broker that does not answer cannot keep the process from ending.
+        threading.Thread(target=self._work, name="kafka", daemon=True).start()
+
+    async def join(
+        self, on_assign: Handler[dict[Place, int]], on_revoke: Handler[None], on_lost: Handler[None]
+    ) -> None:
+        """`on_assign` returns the offsets to fetch from. A partition that it leaves out is not fetched."""
+
+        def assign(_: object, partitions: list[TopicPartition]) -> None:
+            offsets = self._handle(on_assign, partitions) or {}
+            places = [(each.topic, each.partition) for each in partitions]
+            self._consumer.incremental_assign([TopicPartition(*it, offsets.get(it, -1)) for it in places])
+            self._consumer.pause(_partitions(it for it in places if it not in offsets))
+            # A pause outlasts the assignment in which it was made.
+            self._consumer.resume(_partitions(offsets))
+
+        await self._call(
+            self._consumer.subscribe,
+            [self._context.broker.topic, self._context.broker.replay_topic],
+            on_assign=assign,
+            on_revoke=lambda _, partitions: self._handle(on_revoke, partitions),
+            on_lost=lambda _, partitions: self._handle(on_lost, partitions),
+        )
+
+    async def fetch(self, most: int, seconds: float) -> list[Any] | None:
+        """None where a rebalance came in the middle of a batch: every partition must then be sought anew."""
+        self._fetching = self._submit(partial(self._fetch, most, seconds))
+        records: list[Any] | None = await asyncio.wrap_future(self._fetching)
+        if self._failure:
+            raise self._failure
+        return records
+
+    async def commit(self, commits: dict[Place, tuple[int, str]]) -> None:
+        """After an error, any of them may or may not have been stored."""
+        offsets = [TopicPartition(*place, offset, text) for place, (offset, text) in commits.items()]
+        _checked(await self._call(self._consumer.commit, offsets=offsets, asynchronous=False))
+
+    async def committed(self, places: Iterable[Place]) -> dict[Place, tuple[int, str | None]]:
+        found = _checked(await self._call(self._consumer.committed, _partitions(places), _ASK_SECONDS))
+        return {(it.topic, it.partition): (it.offset, it.metadata) for it in found if it.offset >= 0}
+
+    async def offsets_at(self, times: dict[Place, int]) -> dict[Place, int]:
+        """The first offset at or after each time. There is none for a time after the last record."""
+        if not times:
+            return {}
+        asked = [TopicPartition(*place, time) for place, time in times.items()]
+        found = _checked(await self._call(self._consumer.offsets_for_times, asked, _ASK_SECONDS))
+        return {(it.topic, it.partition): it.offset for it in found if it.offset >= 0}
+
+    async def places_of(self, topic: str) -> list[Place]:
+        found = (await self._call(self._consumer.list_topics, topic, _ASK_SECONDS)).topics[topic]
+        if found.error:
+            raise KafkaException(found.error)
+        return [(topic, partition) for partition in found.partitions]
+
+    async def pause(self, places: list[Place]) -> None:
+        await self._call(self._consumer.pause, _partitions(places))
+
+    async def resume(self, place: Place, offset: int) -> None:
+        def resume() -> None:
+            self._consumer.resume(_partitions([place]))
+            self._consumer.seek(TopicPartition(*place, offset))
+
+        await self._call(resume)
+
+    async def close(self) -> None:
+        """Leave the group. It commits nothing."""
+        self._closing = True
+
+        def close(_: object = None) -> None:
+            self._jobs.put((closed, self._consumer.close))
+            self._jobs.put(None)
+
+        closed: Future[None] = Future()
+        # Never from within a callback.
+        if self._fetching:
+            self._fetching.add_done_callback(close)
+        else:
+            close()
+        with suppress(TimeoutError, KafkaException):
+            await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(closed)), _CLOSE_SECONDS)
+
+    async def _call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        return await asyncio.wrap_future(self._submit(partial(function, *arguments, **options)))
+
+    def _submit(self, job: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._jobs.put((future, job))
+        return future
+
+    # From here on, all runs on the consumer's thread.
+
+    def _work(self) -> None:
+        while entry := self._jobs.get():
+            future, job = entry
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job())
+                except Exception as error:
+                    future.set_exception(error)
+
+    def _fetch(self, most: int, seconds: float) -> list[Any] | None:
+        # `consume` would wait for a full batch.
+        first = self._consumer.poll(seconds)
+        if first is None:
+            return []
+        rebalances = self._rebalances
+        rest = self._consumer.consume(most, 0)
+        return [first, *rest] if rebalances == self._rebalances else None
+
+    def _handle(self, handler: Handler[T], partitions: list[TopicPartition]) -> T | None:
+        self._rebalances += 1
+        if self._closing or self._failure:
+            return None
+        handling = asyncio.run_coroutine_threadsafe(
+            handler([(each.topic, each.partition) for each in partitions]), self._loop
+        )
+        handling.add_done_callback(lambda _: self._jobs.put(None))
+        self._work()
+        if handling.cancelled():
+            return None
+        self._failure = handling.exception()
+        return None if self._failure else handling.result()
+
+    def _on_error(self, error: KafkaError) -> None:
+        if error.fatal():
+            self._failure = KafkaException(error)
+        if not self._closing:
+            self._loop.call_soon_threadsafe(report_error, self._context, error)
+
+
+def report_error(context: Context, error: KafkaError) -> None:
+    """The client's texts name brokers and causes. They quote no record and no password."""
+    if error.code() == KafkaError._ALL_BROKERS_DOWN:
+        context.tally.connected = False
+    context.complain("broker-unavailable", error.code(), error=error.str())
+
+
+def _partitions(places: Iterable[Place]) -> list[TopicPartition]:
+    return [TopicPartition(*place) for place in places]
+
+
+def _checked(partitions: list[TopicPartition]) -> list[TopicPartition]:
+    for partition in partitions:
+        if partition.error:
+            raise KafkaException(partition.error)
+    return partitions
