@@ -17,7 +17,7 @@ Object = dict[str, Any]
 
 MANAGER = "poisonpolicy"
 _TIMEOUT = 15
-_PAGE = 500
+_PAGE = 100
 
 
 class KubernetesError(NotReadyError):
@@ -50,6 +50,9 @@ class Kube:
             query: Object = {"limit": _PAGE, "continue": ""}
             while True:
                 page = await self._request("GET", _collection(plural, namespace), query=query)
+                for item in page["items"]:
+                    # Half of a resource's size, and of no use to us.
+                    item["metadata"].pop("managedFields", None)
                 items += page["items"]
                 query["continue"] = page["metadata"].get("continue")
                 if not query["continue"]:

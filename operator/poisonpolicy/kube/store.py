@@ -16,6 +16,8 @@ M = TypeVar("M", bound=Model)
 # Namespace and name.
 Key = tuple[str, str]
 
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
 
 class Stored(Generic[M]):
     """One version of a resource."""
@@ -32,6 +34,8 @@ class Stored(Generic[M]):
         self.finalizers: list[str] = metadata.get("finalizers", [])
         self.spec: Object = body.get("spec", {})
         self.status: Object = body.get("status", {})
+        # What the user wrote, before `kubectl apply` stripped its nulls.
+        self.last_applied: str | None = metadata.get("annotations", {}).get(_LAST_APPLIED)
 
     @property
     def revision(self) -> tuple[Any, ...]:
@@ -122,6 +126,9 @@ class Store(Generic[M]):
             self._items[new.key] = new
             if old is None or new.revision != old.revision:
                 self._changed.set()
+            elif "model" in vars(old):
+                # Only status has changed, so the spec need not be parsed, and held, a second time.
+                new.model = old.model
 
     def _forget(self, key: Key) -> None:
         del self._items[key]

@@ -8,6 +8,7 @@ import re
 import secrets
 import signal
 import socket
+from urllib.request import getproxies
 
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
@@ -16,7 +17,7 @@ from prometheus_client import Gauge
 from poisonpolicy.controllers.writers import Writers
 from poisonpolicy.kube.lease import Lease, Timing
 from poisonpolicy.kube.resources import Resources
-from poisonpolicy.manager import health
+from poisonpolicy.manager import health, runtime
 from poisonpolicy.webhook import service as webhook
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     logging.getLogger("pika").setLevel(logging.CRITICAL)
     code = 0
     try:
-        asyncio.run(_operate(arguments))
+        runtime.run(_operate(arguments))
     except* config.ConfigException as errors:
         log.error("No access to Kubernetes. Set KUBECONFIG, or run in a pod: %s", errors.exceptions[0])
         code = 1
@@ -105,15 +106,7 @@ async def _operate(arguments: argparse.Namespace) -> None:
 
         parts = [
             health.serve(arguments.webhook_host, arguments.health_port, [admitting, resources.loaded]),
-            webhook.serve(
-                api_client,
-                namespace=arguments.namespace,
-                host=arguments.webhook_host,
-                port=arguments.webhook_port,
-                names=arguments.webhook_name,
-                sidecar_image=arguments.sidecar_image,
-                ready=admitting,
-            ),
+            runtime.in_own_thread(lambda: _admit(arguments, admitting)),
             resources.follow(on_watching=take_signals),
         ]
         tasks = [group.create_task(part) for part in parts]
@@ -125,9 +118,24 @@ async def _operate(arguments: argparse.Namespace) -> None:
             task.cancel()
 
 
+async def _admit(arguments: argparse.Namespace, ready: asyncio.Event) -> None:
+    """`ready` is set from another thread, so it may be read but not awaited."""
+    async with ApiClient(await _configuration()) as api_client:
+        await webhook.serve(
+            api_client,
+            namespace=arguments.namespace,
+            host=arguments.webhook_host,
+            port=arguments.webhook_port,
+            names=arguments.webhook_name,
+            sidecar_image=arguments.sidecar_image,
+            ready=ready,
+        )
+
+
 async def _configuration() -> Configuration:
     """Never ~/.kube/config by itself: an operator started by mistake must not take over someone's cluster."""
-    configuration = Configuration()
+    # Told to trust the environment, aiohttp searches it for a proxy at every request, in a thread.
+    configuration = Configuration(client_session_kwargs={"trust_env": bool(getproxies())})
     if path := os.environ.get("KUBECONFIG"):
         await config.load_kube_config(path, client_configuration=configuration, persist_config=False)  # type: ignore[no-untyped-call]
     else:

@@ -1,47 +1,13 @@
 """RabbitMQ's own TLS listeners, with a private authority and client certificates."""
 
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
-
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from poisonpolicy.sandbox.process import free_port
 from poisonpolicy.sandbox.rabbitmq import RabbitMQ
+from tests.support.authority import Authority
 from tests.support.management import Vhost
 from tests.support.policies import Team, message, secret
 from tests.support.waiting import eventually
-
-PEM = serialization.Encoding.PEM
-
-
-class Authority:
-    def __init__(self):
-        self._key = ec.generate_private_key(ec.SECP256R1())
-        self._name = x509.Name.from_rfc4514_string("CN=authority")
-        signs_certificates = x509.KeyUsage(*[False] * 5, True, True, False, False)
-        self.pem = self._sign(self._name, self._key, x509.BasicConstraints(True, None), signs_certificates)
-
-    def issue(self, name):
-        """The keys of a TLS Secret."""
-        key = ec.generate_private_key(ec.SECP256R1())
-        loopback = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
-        private = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-        subject = x509.Name.from_rfc4514_string(f"CN={name}")
-        return {"tls.crt": self._sign(subject, key, loopback), "tls.key": private.decode()}
-
-    def _sign(self, subject, key, *extensions):
-        now, day, serial = datetime.now(UTC), timedelta(1), x509.random_serial_number()
-        builder = x509.CertificateBuilder(self._name, subject, key.public_key(), serial, now - day, now + day)
-        for extension in (
-            *extensions,
-            x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()),
-        ):
-            builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
-        return builder.sign(self._key, hashes.SHA256()).public_bytes(PEM).decode()
 
 
 @pytest.fixture
