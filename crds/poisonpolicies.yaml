@@ -190,8 +190,8 @@ spec:
                     maximum: 32767
                     minimum: 1
                     type: integer
-                    description: The replicas of each topic that is created; by default 3, or every broker of a
-                      smaller cluster.
+                    description: The topic's replicas, if it is created; by default 3, or every broker of a smaller
+                      cluster.
                   config:
                     additionalProperties:
                       x-kubernetes-int-or-string: true

@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from poisonpolicy.api.broker import MessageBroker
+from poisonpolicy.topology.access import EvictedError, check_access
 from poisonpolicy.topology.objects import Claim, Queue
 from poisonpolicy.topology.observed import Observed
-from poisonpolicy.topology.tenancy import EvictedError, check_queue_access, settle_claims
+from poisonpolicy.topology.tenancy import settle_claims
 from tests.support.topology import policy_of
 
 
@@ -52,7 +53,7 @@ def test_only_a_star_is_special_in_a_grant(pattern, allowed, refused):
     rabbitmq = {"addresses": ["mq:1"], "managementUrl": "http://mq", "credentialsSecret": {"name": "a"}}
     spec = {"rabbitmq": rabbitmq, "access": [{"namespaces": ["team-*"], "queues": [pattern]}]}
     broker = MessageBroker.model_validate({"metadata": {"name": "mq"}, "spec": spec})
-    check_queue_access(policy_of("p", {"queue": {"name": allowed}}, "team-a"), broker)
+    check_access(policy_of("p", {"queue": {"name": allowed}}, "team-a"), broker)
     for queue, namespace in ((refused, "team-a"), (allowed, "my-team-a")):
         with pytest.raises(EvictedError):
-            check_queue_access(policy_of("p", {"queue": {"name": queue}}, namespace), broker)
+            check_access(policy_of("p", {"queue": {"name": queue}}, namespace), broker)

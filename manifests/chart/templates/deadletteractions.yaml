@@ -77,7 +77,7 @@ spec:
                   Rewind, on Kafka, leaves them alone and moves the policy''s group back in its topic.'
               to:
                 maxLength: 35
-                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
                 type: string
                 x-kubernetes-validations:
                 - message: must be a time such as 2026-05-04T03:02:01Z
@@ -123,7 +123,7 @@ spec:
                     nullable: true
                   since:
                     maxLength: 35
-                    pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                    pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                     x-kubernetes-validations:
                     - message: must be a time such as 2026-05-04T03:02:01Z
@@ -132,7 +132,7 @@ spec:
                     nullable: true
                   until:
                     maxLength: 35
-                    pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                    pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                     x-kubernetes-validations:
                     - message: must be a time such as 2026-05-04T03:02:01Z
@@ -192,7 +192,7 @@ spec:
                 type: boolean
               deadBy:
                 maxLength: 35
-                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
                 type: string
                 x-kubernetes-validations:
                 - message: must be a time such as 2026-05-04T03:02:01Z
@@ -325,8 +325,8 @@ spec:
                 description: What the action has done, or what it is waiting for.
               total:
                 type: integer
-                description: Messages that were dead when the action began. It touches no others. For a Rewind,
-                  records to repeat.
+                description: Messages that were dead when the action began. It touches no others. A Rewind counts
+                  records.
               examined:
                 type: integer
                 description: How many of those it has looked at.

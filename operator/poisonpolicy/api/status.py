@@ -55,6 +55,7 @@ class Reason(StrEnum):
     SIDECARS_MISSING = "SidecarsMissing"
     SIDECARS_STALE = "SidecarsStale"
     TOPIC_AS_SPECIFIED = "TopicAsSpecified"
+    TOPIC_NOT_CHECKED = "TopicNotChecked"
     TOPIC_DIFFERS = "TopicDiffers"
     COUNTS_UNKNOWN = "CountsUnknown"
 

@@ -84,7 +84,7 @@ class Topic(Model):
     partitions: Annotated[StrictInt, Field(ge=1, le=10_000)] | None = None
     """The topic's partitions. By default an existing topic may have any, and a new one gets the broker's."""
     replication_factor: Annotated[StrictInt, Field(ge=1, le=32_767)] | None = None
-    """The replicas of each topic that is created; by default 3, or every broker of a smaller cluster."""
+    """The topic's replicas, if it is created; by default 3, or every broker of a smaller cluster."""
     config: TopicConfig = Field(default={})
     """Settings that the topic is created with. Where an existing topic differs, status says so."""
     start_from: StartFrom = "Earliest"

@@ -43,12 +43,22 @@ def broker_status(outcome: Outcome, version: str | None, previous: Status, now: 
 
 def policy_status(outcome: Outcome, counts: Counts, previous: Status, now: str) -> Status:
     policy = outcome.policy
-    conditions = [*_readiness(outcome, _guarantee(policy)), _dead_letters(counts), _consuming(counts)]
+    on_kafka = policy if policy and policy.spec.topic else None
+    source, store = ("topic", "topic") if on_kafka else ("work queue", "queue")
+    conditions = [
+        *_readiness(outcome, _guarantee(policy)),
+        _dead_letters(counts, store),
+        _consuming(counts, source),
+    ]
     if policy and policy.spec.consumer:
         conditions.append(_sidecars(counts))
+    if on_kafka:
+        conditions.append(_topic_matches(None if outcome.problem else outcome.placed.differences))
     fields = {
         "queue": policy and policy.queue,
         "deadLetterQueue": policy and policy.dead_letter_queue,
+        "group": on_kafka and on_kafka.group,
+        "replayTopic": on_kafka and on_kafka.replay_topic,
         "deadLetters": counts.dead_letters,
         "backlog": counts.backlog,
         "retrying": counts.retrying,
@@ -92,24 +102,24 @@ def _readiness(outcome: Outcome, when_ready: str, reason: Reason = Reason.RECONC
     ]
 
 
-def _dead_letters(counts: Counts) -> _Condition:
+def _dead_letters(counts: Counts, store: str) -> _Condition:
     kind = ConditionType.DEAD_LETTERS
     if counts.dead_letters is None:
         return kind, None, Reason.COUNTS_UNKNOWN, _UNKNOWN
     if counts.dead_letters:
-        return kind, True, Reason.DEAD_LETTERS_PRESENT, "The dead-letter queue holds messages."
-    return kind, False, Reason.NO_DEAD_LETTERS, "The dead-letter queue is empty."
+        return kind, True, Reason.DEAD_LETTERS_PRESENT, f"The dead-letter {store} holds messages."
+    return kind, False, Reason.NO_DEAD_LETTERS, f"The dead-letter {store} is empty."
 
 
-def _consuming(counts: Counts) -> _Condition:
+def _consuming(counts: Counts, source: str) -> _Condition:
     kind = ConditionType.CONSUMING
     if counts.pause:
         return kind, False, counts.pause, f"A sidecar has paused. {EXPLANATIONS[counts.pause]}"
     if counts.consumers is None:
         return kind, None, Reason.COUNTS_UNKNOWN, _UNKNOWN
     if counts.consumers:
-        return kind, True, Reason.CONSUMERS_CONNECTED, "The work queue has consumers."
-    return kind, False, Reason.NO_CONSUMERS, "Nothing consumes the work queue."
+        return kind, True, Reason.CONSUMERS_CONNECTED, f"The {source} has consumers."
+    return kind, False, Reason.NO_CONSUMERS, f"Nothing consumes the {source}."
 
 
 def _sidecars(counts: Counts) -> _Condition:
@@ -123,6 +133,15 @@ def _sidecars(counts: Counts) -> _Condition:
         text = f"A sidecar is not of the operator's release, {RELEASE}. Restart the app's pods."
         return kind, False, Reason.SIDECARS_STALE, text
     return kind, True, Reason.SIDECARS_CURRENT, "Every sidecar is of the operator's release."
+
+
+def _topic_matches(differences: tuple[str, ...] | None) -> _Condition:
+    kind = ConditionType.TOPIC_MATCHES
+    if differences is None:
+        return kind, None, Reason.TOPIC_NOT_CHECKED, "The Ready condition says why the topic is not checked."
+    if differences:
+        return kind, False, Reason.TOPIC_DIFFERS, " ".join(differences)
+    return kind, True, Reason.TOPIC_AS_SPECIFIED, "The topic is as the spec says."
 
 
 def _status(

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.api.settings import Rewind
 from poisonpolicy.api.status import NotReadyError, Reason
-from poisonpolicy.topology.tenancy import EvictedError
+from poisonpolicy.topology.access import EvictedError
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,18 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True)
+class Placed:
+    """What is known of a policy once it is in place."""
+
+    # The broker user of its sidecars, on RabbitMQ.
+    username: str | None = None
+    # How its topic differs from the spec, on Kafka.
+    differences: tuple[str, ...] | None = None
+    # What its Secret asks of the sidecars.
+    rewind: Rewind | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Outcome:
     """The result of reconciling one generation of a resource."""
 
@@ -30,5 +43,5 @@ class Outcome:
     policy: PoisonPolicy | None = None
     # Whether the queues are known to be this policy's, so that their counts may be shown.
     holds_queues: bool = False
-    # The broker user of its sidecars.
-    username: str | None = None
+    # From the last time that it was in place, since sidecars go on running while an edit is refused.
+    placed: Placed = Placed()

@@ -3,14 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from math import inf
 
 from poisonpolicy.api.status import NotReadyError, Reason
+from poisonpolicy.controllers.backend import Actions
 from poisonpolicy.controllers.conditions import Counts, broker_status, policy_status
-from poisonpolicy.controllers.counting import Listing, count_dead_letters, count_the_rest, take_listing
 from poisonpolicy.controllers.events import warn
 from poisonpolicy.controllers.outcome import Outcome
 from poisonpolicy.controllers.pacing import Pace
@@ -40,15 +39,12 @@ class _Tally:
 
 
 class StatusController:
-    def __init__(
-        self, resources: Resources, topology: TopologyController, floor: Callable[[str], int]
-    ) -> None:
-        """`floor` gives, by a policy's uid, the dead letters that an action hides from the broker's count."""
-        self._floor = floor
+    def __init__(self, resources: Resources, topology: TopologyController, actions: Actions) -> None:
+        self._actions = actions
         self._resources = resources
         self._topology = topology
         self._tallies: dict[str, _Tally] = {}
-        self._listing: Listing | None = None
+        self._counting = False
         self._listed_at = self._swept_at = -inf
 
     def counts(self, outcome: Outcome) -> Counts:
@@ -72,48 +68,43 @@ class StatusController:
 
     async def _count(self, outcomes: list[Outcome], interval: float) -> None:
         """Read what is due: everything for a new outcome, and for the others what the clock says."""
-        admin, now = self._topology.admin, time.monotonic()
+        backend, now = self._topology.backend, time.monotonic()
         sweep = now - self._swept_at >= interval
         relist = sweep and now - self._listed_at >= max(
             _LISTING_SECONDS, _LISTING_SECONDS_EACH * len(outcomes)
         )
         self._swept_at = now if sweep else self._swept_at
-        counted = set()
+        self._listed_at = now if relist else self._listed_at
+        held = [it for it in outcomes if it.policy and it.holds_queues] if backend else []
+        whole = [it for it in held if relist or self._tallies[it.uid].outcome != it]
         try:
-            for outcome in outcomes:
-                if not (admin and outcome.policy and outcome.holds_queues):
-                    continue
-                if self._listing is None or (relist and self._listed_at != now):
-                    self._listing, self._listed_at = await take_listing(admin), now
-                tally = self._tallies[outcome.uid]
-                counts, whole = tally.counts, relist or tally.outcome != outcome
-                if whole:
-                    counts = await count_the_rest(admin, outcome.policy, outcome.username, self._listing)
-                if whole or sweep:
-                    floor = self._floor(outcome.uid)
-                    dead_letters = await count_dead_letters(admin, outcome.policy, self._listing)
-                    if floor := max(floor, self._floor(outcome.uid)):
-                        dead_letters = max(dead_letters or 0, floor)
-                    counts = replace(counts, dead_letters=dead_letters)
-                tally.counts, tally.outcome = counts, outcome
-                counted.add(outcome.uid)
+            if backend and held:
+                rest = await backend.count(whole, afresh=relist or not self._counting)
+                dead = await backend.count_dead_letters(held if sweep else whole, self._actions)
+                for outcome in held if sweep else whole:
+                    tally = self._tallies[outcome.uid]
+                    tally.counts = replace(
+                        rest.get(outcome.uid, tally.counts), dead_letters=dead[outcome.uid]
+                    )
+                    tally.outcome = outcome
         except NotReadyError as error:
-            if admin is not self._topology.admin:
+            if backend is not self._topology.backend:
                 # The login changed under us, and the old one's connections were closed.
                 await self._count(outcomes, interval)
                 return
             log.warning("Cannot count for MessageBroker %s: %s", "/".join(self._topology.key), error)
             self._topology.wake()
-        if not counted:
-            self._listing = None
-        for uid in self._tallies.keys() - counted:
+            held = []
+        self._counting = bool(held)
+        for uid in self._tallies.keys() - {it.uid for it in held}:
             self._tallies[uid].counts, self._tallies[uid].outcome = Counts(), None
 
     async def _publish_broker(self) -> None:
-        brokers, outcome, admin = self._resources.brokers, self._topology.broker_outcome, self._topology.admin
+        brokers, outcome = self._resources.brokers, self._topology.broker_outcome
+        backend = self._topology.backend
         broker = brokers.get(self._topology.key)
         if broker and outcome and broker.uid == outcome.uid:
-            status = broker_status(outcome, admin.version if admin else None, broker.status, timestamp())
+            status = broker_status(outcome, backend.version if backend else None, broker.status, timestamp())
             if status != broker.status:
                 try:
                     await brokers.patch_status(broker, status)
@@ -137,5 +128,6 @@ class StatusController:
             return
         tally.pace.record(old, new, time.monotonic())
         if new.get("deadLetters") and not tally.had_dead_letters:
-            message = f"Messages have been dead-lettered to queue {new['deadLetterQueue']}."
+            kind = "topic" if "group" in new else "queue"
+            message = f"Messages have been dead-lettered to {kind} {new['deadLetterQueue']}."
             await warn(self._resources.kube, item, Reason.DEAD_LETTERS_PRESENT, message)

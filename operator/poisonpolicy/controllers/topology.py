@@ -7,34 +7,28 @@ those that are not ready and, every so often, all of them, which is how drift is
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
 from poisonpolicy.api.broker import MessageBroker
 from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.api.settings import Rewind
 from poisonpolicy.api.status import STALLING, NotReadyError, Reason
-from poisonpolicy.brokers.rabbitmq.admin import Admin
+from poisonpolicy.brokers.kafka.endpoint import Endpoint
+from poisonpolicy.brokers.rabbitmq.login import Login
+from poisonpolicy.controllers.backend import Backend, Survey
 from poisonpolicy.controllers.credentials import broker_login
 from poisonpolicy.controllers.metrics import PASS_SECONDS
-from poisonpolicy.controllers.outcome import Outcome, Problem
-from poisonpolicy.controllers.policy import (
-    FINALIZER,
-    Memory,
-    Survey,
-    deletes_queues,
-    reconcile,
-    set_finalizer,
-    tear_down,
-)
-from poisonpolicy.controllers.tenants import evictions, orphaned_users, unused_users
+from poisonpolicy.controllers.outcome import Outcome, Placed, Problem
+from poisonpolicy.controllers.policy import FINALIZER, deletes_queues, set_finalizer
+from poisonpolicy.controllers.rabbitmq.backend import RabbitMQBackend
+from poisonpolicy.controllers.tenants import admit
 from poisonpolicy.kube.client import KubernetesError
 from poisonpolicy.kube.resources import Resources
 from poisonpolicy.kube.store import Key, Stored
-from poisonpolicy.topology.objects import Remove, User
-from poisonpolicy.topology.tenancy import check_queue_access
-from poisonpolicy.topology.users import Users
+from poisonpolicy.topology.access import check_access
 
 # A look costs in proportion to the policies, so the time between two grows with them, up to a limit.
 _RESYNC_SECONDS, _RESYNC_SECONDS_EACH, _LONGEST_RESYNC_SECONDS = 10.0, 0.05, 40.0
@@ -53,22 +47,24 @@ class TopologyController:
         self.outcomes: dict[Key, Outcome] = {}
         self.broker_outcome: Outcome | None = None
         # None while the broker cannot be used.
-        self.admin: Admin | None = None
+        self.backend: Backend | None = None
         # Set when an outcome changes.
         self.news = asyncio.Event()
         self._resources = resources
         self._installation = installation
         self._policies: list[Key] = []
         self._revisions: object = None
-        self._memories: dict[str, Memory] = {}
-        self._last_admin: Admin | None = None
+        self._rewinds: Mapping[str, Rewind] = {}
+        self._last_backend: Backend | None = None
         self._woken = asyncio.Event()
         self._resynced_at = -inf
         self._unfinished = False
 
-    def assign(self, policies: list[Stored[PoisonPolicy]]) -> None:
+    def assign(self, policies: list[Stored[PoisonPolicy]], rewinds: Mapping[str, Rewind]) -> None:
+        """`rewinds` are by policy uid."""
         broker = self._resources.brokers.get(self.key)
-        revisions = (broker and broker.revision, [item.revision for item in policies])
+        revisions = (broker and broker.revision, [item.revision for item in policies], rewinds)
+        self._rewinds = rewinds
         self._policies = [item.key for item in policies]
         if revisions != self._revisions:
             self._revisions = revisions
@@ -99,8 +95,8 @@ class TopologyController:
                         await self._woken.wait()
                     retry = _FIRST_RETRY_SECONDS
         finally:
-            if self._last_admin:
-                await self._last_admin.close()
+            if self._last_backend:
+                await self._last_backend.close()
 
     async def _pass(
         self, broker: Stored[MessageBroker] | None, items: list[Stored[PoisonPolicy]], interval: float
@@ -108,41 +104,46 @@ class TopologyController:
         self._unfinished = False
         departed = self.outcomes.keys() - {item.key for item in items}
         self.outcomes = {key: outcome for key, outcome in self.outcomes.items() if key not in departed}
-        self._memories = {item.uid: self._memories.get(item.uid) or Memory() for item in items}
-        before = (self.broker_outcome, self.admin)
+        now = time.monotonic()
         try:
             survey = await self._survey(broker)
+            assert broker
+            working = (Outcome(broker.uid, broker.generation), self._last_backend)
+            resync = working != (self.broker_outcome, self.backend) or now - self._resynced_at >= interval
+            admitted, evicted = admit(items, broker.model)
+            evicted.update(await survey.evictions(admitted))
+            changed = [
+                item for item in items if item.key in evicted or item.deleting or not self._is_in_place(item)
+            ]
+            due = [*changed, *(set(items) - set(changed) if resync else ())]
+            await survey.prepare([item for item in due if item.key not in evicted])
         except NotReadyError as error:
             await self._without_broker(broker, items, error)
-            if error.reason in _OUT_OF_REACH_FOR_GOOD and self._last_admin and departed:
-                await self._remove_users_with_last_login(self._last_admin)
+            if error.reason in _OUT_OF_REACH_FOR_GOOD and self._last_backend and departed:
+                # A namespace's deletion takes the policies, the broker and its Secret in any order.
+                with suppress(NotReadyError):
+                    await self._last_backend.forget_departed()
             return
-        assert broker
-        self.admin = survey.admin
+        self.backend = self._last_backend
         self._report_broker(broker, None)
-
-        resync = (
-            before != (self.broker_outcome, self.admin) or survey.taken_at - self._resynced_at >= interval
-        )
         if resync:
-            self._resynced_at = survey.taken_at
-        await self._remove_users(survey, orphaned_users(survey))
-        evicted = evictions(items, broker.model, survey)
-        changed = [
-            item for item in items if item.key in evicted or item.deleting or not self._is_in_place(item)
-        ]
-        pending = iter([*changed, *(set(items) - set(changed) if resync else ())])
+            self._resynced_at = now
+        pending = iter(due)
         lost: list[NotReadyError] = []
 
         async def work() -> None:
             for item in pending:
-                await self._reconcile(item, broker.model, survey, evicted.get(item.key), lost)
+                await self._reconcile(item, survey, evicted.get(item.key), lost)
 
         async with asyncio.TaskGroup() as workers:
             for _ in range(_AT_ONCE):
                 workers.create_task(work())
         if not lost:
-            await self._remove_users(survey, unused_users(survey, self.outcomes))
+            try:
+                await survey.tidy(self.outcomes)
+            except NotReadyError as error:
+                log.warning("%s", error)
+                self._unfinished = True
 
     async def _survey(self, broker: Stored[MessageBroker] | None) -> Survey:
         if broker is None:
@@ -151,32 +152,36 @@ class TopologyController:
                 f"MessageBroker {'/'.join(self.key)} does not exist. Apply it, or correct spec.broker.",
             )
         login = await broker_login(self._resources.kube, broker.model)
-        old = self._last_admin
+        old = self._last_backend
         if old and old.login == login:
-            return await self._look(old)
-        self._last_admin = Admin(login)
+            return await old.survey(broker.model)
+        self._last_backend = self._open(login)
         try:
-            return await self._look(self._last_admin)
+            return await self._last_backend.survey(broker.model)
         finally:
             # Only now, so that counting goes on while credentials are rotated.
-            self.admin = self.admin and self._last_admin
+            self.backend = self._last_backend if type(self.backend) is type(self._last_backend) else None
+            self._resynced_at = -inf
             if old:
                 await old.close()
 
-    async def _look(self, admin: Admin) -> Survey:
-        users, now = Users(self._installation, admin.login.spec.vhost), time.monotonic()
-        return Survey(self._resources, admin, users, await admin.observe(), now)
+    def _open(self, login: Login | Endpoint) -> Backend:
+        if isinstance(login, Login):
+            return RabbitMQBackend(self._resources, login, self._installation)
+        # Only now, so that an operator with no Kafka does without its client's memory.
+        from poisonpolicy.controllers.kafka.backend import KafkaBackend
+
+        return KafkaBackend(self._resources, login)
 
     async def _without_broker(
         self, broker: Stored[MessageBroker] | None, items: list[Stored[PoisonPolicy]], error: NotReadyError
     ) -> None:
         self._unfinished = True
-        if isinstance(error, KubernetesError) and self.admin:
+        if isinstance(error, KubernetesError) and self.backend:
             # That says nothing of the broker, so what was ready stays ready.
             log.warning("%s", error)
             return
-        self.admin = None
-        self._memories.clear()
+        self.backend = None
         if broker:
             self._report_broker(broker, error)
         for item in items:
@@ -186,7 +191,7 @@ class TopologyController:
                     await set_finalizer(self._resources, item, present=False)
                 if broker:
                     # A namespace with no access learns nothing of the broker's state.
-                    check_queue_access(item.model, broker.model)
+                    check_access(item.model, broker.model)
             except NotReadyError as own:
                 problem = own
             self._report(item, problem, holds_queues=False)
@@ -194,7 +199,6 @@ class TopologyController:
     async def _reconcile(
         self,
         item: Stored[PoisonPolicy],
-        broker: MessageBroker,
         survey: Survey,
         eviction: NotReadyError | None,
         lost: list[NotReadyError],
@@ -203,14 +207,14 @@ class TopologyController:
         try:
             if item.deleting:
                 if FINALIZER in item.finalizers and deletes_queues(item) and not eviction:
-                    await tear_down(item, survey)
+                    await survey.tear_down(item)
                 await set_finalizer(self._resources, item, present=False)
                 return
             await set_finalizer(self._resources, item, present=deletes_queues(item) and not eviction)
             if eviction or lost:
                 self._report(item, eviction or lost[0], holds_queues=False)
                 return
-            username = await reconcile(item, broker, survey, self._memories[item.uid])
+            placed = await survey.reconcile(item, self._rewinds.get(item.uid))
         except NotReadyError as error:
             if error.reason is Reason.BROKER_UNREACHABLE:
                 lost.append(error)
@@ -218,36 +222,21 @@ class TopologyController:
                 log.warning("%s", error)
                 self._unfinished, self._resynced_at = True, -inf
             else:
-                self._report(item, error, holds_queues=not eviction and _is_claimed(item, survey))
+                self._report(item, error, holds_queues=not eviction and survey.is_claimed(item))
         except Exception:
             # One policy's surprise must not stop the others.
             log.exception("Cannot reconcile %s", "/".join(item.key))
             failure = NotReadyError(Reason.INTERNAL_ERROR, "The operator failed. Its log has the details.")
             self._report(item, failure, holds_queues=False)
         else:
-            self._report(item, None, holds_queues=True, username=username)
-
-    async def _remove_users(self, survey: Survey, users: Iterable[User]) -> None:
-        try:
-            for user in users:
-                log.info("Removing %s", user)
-                await survey.admin.apply([Remove(user)])
-        except NotReadyError as error:
-            log.warning("%s", error)
-            self._unfinished = True
-
-    async def _remove_users_with_last_login(self, admin: Admin) -> None:
-        """A namespace's deletion takes the policies, the broker and its Secret in any order."""
-        with suppress(NotReadyError):
-            survey = await self._look(admin)
-            await self._remove_users(survey, orphaned_users(survey))
+            self._report(item, None, holds_queues=True, placed=placed)
 
     def _is_in_place(self, item: Stored[PoisonPolicy]) -> bool:
         outcome = self.outcomes.get(item.key)
-        return outcome is not None and (outcome.uid, outcome.generation, outcome.problem) == (
-            item.uid,
-            item.generation,
-            None,
+        return (
+            outcome is not None
+            and (outcome.uid, outcome.generation, outcome.problem) == (item.uid, item.generation, None)
+            and outcome.placed.rewind == self._rewinds.get(item.uid)
         )
 
     def _report_broker(self, broker: Stored[MessageBroker], error: NotReadyError | None) -> None:
@@ -263,21 +252,15 @@ class TopologyController:
         error: NotReadyError | None,
         *,
         holds_queues: bool,
-        username: str | None = None,
+        placed: Placed | None = None,
     ) -> None:
         before = self.outcomes.get(item.key)
         outcome = Outcome(item.uid, item.generation, Problem.of(error) if error else None)
         with suppress(NotReadyError):
-            # Sidecars go on running while an edit is refused.
-            username = before.username if error and before else username
-            outcome = replace(outcome, policy=item.model, holds_queues=holds_queues, username=username)
+            placed = placed or (before.placed if before else Placed())
+            outcome = replace(outcome, policy=item.model, holds_queues=holds_queues, placed=placed)
         self._unfinished |= error is not None and error.reason not in STALLING
         if outcome != before:
             log.info("%s: %s", "/".join(item.key), error or "ready")
             self.outcomes[item.key] = outcome
             self.news.set()
-
-
-def _is_claimed(item: Stored[PoisonPolicy], survey: Survey) -> bool:
-    claim = survey.observed.claims.get(item.model.queue)
-    return claim is not None and (claim.namespace, claim.policy) == item.key

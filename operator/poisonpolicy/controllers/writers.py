@@ -17,6 +17,7 @@ from poisonpolicy.controllers.topology import TopologyController
 from poisonpolicy.kube.resources import Resources
 from poisonpolicy.kube.store import Key
 from poisonpolicy.topology.names import digest
+from poisonpolicy.triage.rewinds import requested
 
 _RESTART_SECONDS = 5
 
@@ -50,11 +51,12 @@ class Writers:
                         *(broker.key for broker in resources.brokers),
                     } - self._brokers.keys():
                         topology = TopologyController(resources, key, installation)
-                        status = StatusController(resources, topology, self._actions.dead_letters_at_least)
+                        status = StatusController(resources, topology, self._actions)
                         self._brokers[key] = topology, status
                         tasks.create_task(self._serve(key))
+                    rewinds = requested((it.spec, it.status) for it in resources.actions)
                     for key, (topology, _) in self._brokers.items():
-                        topology.assign(assigned[key])
+                        topology.assign(assigned[key], rewinds)
                     await resources.changed.wait()
         finally:
             REGISTRY.unregister(metrics)

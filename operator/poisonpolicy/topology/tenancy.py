@@ -1,20 +1,14 @@
-"""Who may use which names on a broker: `spec.access`, and claims."""
+"""Who may use which names on RabbitMQ: grants on exchanges, and claims on queues."""
 
 from collections.abc import Callable, Iterable, Sequence
-from fnmatch import fnmatchcase
-
-from pydantic.alias_generators import to_snake
 
 from poisonpolicy.api.broker import MessageBroker
 from poisonpolicy.api.policy import DeadLetter, PoisonPolicy
 from poisonpolicy.api.status import NotReadyError, Reason
+from poisonpolicy.topology.access import EvictedError, refusal
 from poisonpolicy.topology.names import Names, digest
 from poisonpolicy.topology.objects import Binding, Claim
 from poisonpolicy.topology.observed import Observed
-
-
-class EvictedError(NotReadyError):
-    """The queue is not this policy's, so it gets neither counts nor a user."""
 
 
 def claim_parameter(vhost: str, queue: str) -> str:
@@ -22,18 +16,10 @@ def claim_parameter(vhost: str, queue: str) -> str:
     return f"poisonpolicy-{digest(vhost, queue)}"
 
 
-def check_queue_access(policy: PoisonPolicy, broker: MessageBroker) -> None:
-    names = [policy.queue]
-    if policy.dead_letter_queue != policy.default_dead_letter_queue:
-        names.append(policy.dead_letter_queue)
-    if message := _refusal(policy, broker, "queues", names):
-        raise EvictedError(Reason.ACCESS_DENIED, message)
-
-
 def check_exchange_access(policy: PoisonPolicy, broker: MessageBroker) -> None:
     sources = [binding.exchange for binding in policy.spec.queue.bindings]
     shared = [policy.spec.dead_letter.exchange] if policy.spec.dead_letter.exchange else []
-    if message := _refusal(policy, broker, "exchanges", sources) or _refusal(
+    if message := refusal(policy, broker, "exchanges", sources) or refusal(
         policy, broker, "deadLetterExchanges", shared
     ):
         raise NotReadyError(Reason.ACCESS_DENIED, message)
@@ -47,38 +33,19 @@ def revoked_bindings(policy: PoisonPolicy, broker: MessageBroker, observed: Obse
     inbound = (it for it in observed.bindings_to[policy.queue] if (it.source, it.key) in claim.bindings)
     outbound = (it for it in observed.bindings_from[Names(policy.queue).exchange] if it.to_exchange)
     return [
-        *(it for it in inbound if _refusal(policy, broker, "exchanges", [it.source])),
-        *(it for it in outbound if _refusal(policy, broker, "deadLetterExchanges", [it.destination])),
+        *(it for it in inbound if refusal(policy, broker, "exchanges", [it.source])),
+        *(it for it in outbound if refusal(policy, broker, "deadLetterExchanges", [it.destination])),
     ]
 
 
 def within_grants(policy: PoisonPolicy, broker: MessageBroker) -> PoisonPolicy:
     """The policy, less the exchanges that it may not use."""
     queue, dead_letter = policy.spec.queue, policy.spec.dead_letter
-    bindings = [it for it in queue.bindings if not _refusal(policy, broker, "exchanges", [it.exchange])]
-    if dead_letter.exchange and _refusal(policy, broker, "deadLetterExchanges", [dead_letter.exchange]):
+    bindings = [it for it in queue.bindings if not refusal(policy, broker, "exchanges", [it.exchange])]
+    if dead_letter.exchange and refusal(policy, broker, "deadLetterExchanges", [dead_letter.exchange]):
         dead_letter = DeadLetter(queue=dead_letter.queue)
     changes = {"queue": queue.model_copy(update={"bindings": bindings}), "dead_letter": dead_letter}
     return policy.model_copy(update={"spec": policy.spec.model_copy(update=changes)})
-
-
-def _refusal(policy: PoisonPolicy, broker: MessageBroker, field: str, names: Iterable[str]) -> str | None:
-    namespace = policy.metadata.namespace
-    if namespace == broker.metadata.namespace:
-        return None
-    grants = [grant for grant in broker.spec.access if _allows(grant.namespaces, namespace)]
-    where = f"spec.access of MessageBroker {broker.metadata.namespace}/{broker.metadata.name}"
-    if not grants:
-        return f"Namespace {namespace} may not use this broker. Ask its owner for an entry in {where}."
-    for name in names:
-        if not any(_allows(getattr(grant, to_snake(field)), name) for grant in grants):
-            return f"Namespace {namespace} may not use {name}. Ask for it to be added to {field} in {where}."
-    return None
-
-
-def _allows(patterns: Iterable[str], name: str) -> bool:
-    # Only * is special.
-    return any(fnmatchcase(name, it.replace("[", "[[]").replace("?", "[?]")) for it in patterns)
 
 
 def settle_claims(

@@ -1,0 +1,130 @@
+"""Reading and changing topics, many at a time. One topic's failure is returned, and the cluster's raised."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from confluent_kafka import KafkaError, TopicCollection
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+    NewTopic,
+    ResourceType,
+)
+
+from poisonpolicy.api.status import NotReadyError
+from poisonpolicy.brokers.kafka.admin_client import TIMEOUT, Client, refused
+from poisonpolicy.topology.kafka.objects import Configure, Create, Delete, Grow, Step, Topic
+from poisonpolicy.topology.kafka.planner import SAFE_REPLICAS
+
+# Never created: see `safe_replicas`.
+_PROBE = "__poisonpolicy_probe"
+_WRITE = {"request_timeout": 2 * TIMEOUT}
+_ACLS = {Create: "Create", Grow: "Alter", Configure: "AlterConfigs", Delete: "Delete"}
+
+
+class OvertakenError(NotReadyError):
+    """Someone else has taken the step, or one that makes it needless."""
+
+
+class Admin:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def brokers(self) -> int:
+        """How many are up. This is the request that shows whether the cluster can be used."""
+        answers = await self._client.ask(
+            lambda admin, _: {None: admin.describe_cluster(request_timeout=TIMEOUT)}, [None]
+        )
+        if isinstance(answers[None], KafkaError):
+            raise self._client.unreachable()
+        self._client.connected()
+        return len(answers[None].nodes)
+
+    async def safe_replicas(self) -> int:
+        """Only the controller knows of brokers that are down, and they must not make a topic less safe."""
+        up = await self.brokers()
+        for replicas in range(SAFE_REPLICAS, up, -1):
+            answers = await self._client.ask(
+                lambda admin, topics: admin.create_topics(topics, validate_only=True, **_WRITE),
+                [NewTopic(_PROBE, 1, replicas)],
+            )
+            if answers[_PROBE] is None:
+                return replicas
+        return min(up, SAFE_REPLICAS)
+
+    async def describe(self, names: Collection[str]) -> dict[str, Any]:
+        """The client's description of each topic, or its KafkaError."""
+        return await self._client.ask(
+            lambda admin, batch: admin.describe_topics(TopicCollection(batch), request_timeout=TIMEOUT),
+            [*set(names)],
+        )
+
+    async def topics(self, names: Collection[str]) -> tuple[dict[str, Topic], dict[str, NotReadyError]]:
+        """Those that exist, and those that cannot be looked at."""
+        topics, failures = {}, {}
+        described = await self.describe(names)
+        configs = await self._client.ask(
+            lambda admin, batch: {
+                resource.name: future
+                for resource, future in admin.describe_configs(batch, request_timeout=TIMEOUT).items()
+            },
+            [
+                ConfigResource(ResourceType.TOPIC, name)
+                for name, it in described.items()
+                if not isinstance(it, KafkaError)
+            ],
+        )
+        for name, found in described.items():
+            entries = configs.get(name, found)
+            if not isinstance(entries, KafkaError):
+                config = {key: it.value for key, it in entries.items() if it.value is not None}
+            elif name in configs and entries.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                config = None
+            else:
+                if entries.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    failures[name] = refused(entries, f"describe topic {name}", "Describe")
+                continue
+            replicas = min(len(it.replicas) for it in found.partitions)
+            topics[name] = Topic(name, len(found.partitions), replicas, config, str(found.topic_id))
+        return topics, failures
+
+    async def apply(self, steps: Iterable[Step]) -> Mapping[str, NotReadyError]:
+        """Take at most one step for each topic. Return the failures, by topic."""
+        kinds: defaultdict[type, dict[str, Step]] = defaultdict(dict)
+        for step in steps:
+            kinds[type(step)][step.name] = step
+        failures = {}
+        for kind, by_name in kinds.items():
+            for name, error in (await self._client.ask(_send, [*by_name.values()])).items():
+                if isinstance(error, KafkaError):
+                    failure = refused(error, str(by_name[name]), _ACLS[kind])
+                    overtaken = error.code() == _OVERTAKEN.get(kind)
+                    failures[name] = OvertakenError(failure.reason, failure.message) if overtaken else failure
+        return failures
+
+
+_OVERTAKEN = {Create: KafkaError.TOPIC_ALREADY_EXISTS, Delete: KafkaError.UNKNOWN_TOPIC_OR_PART}
+
+
+def _send(admin: Any, steps: list[Any]) -> Any:
+    """The steps are all of one kind."""
+    match steps[0]:
+        case Create():
+            new = [
+                NewTopic(it.name, it.partitions or -1, it.replicas, config=dict(it.config)) for it in steps
+            ]
+            return admin.create_topics(new, **_WRITE)
+        case Grow():
+            return admin.create_partitions([NewPartitions(it.name, it.partitions) for it in steps], **_WRITE)
+        case Delete():
+            return admin.delete_topics([it.name for it in steps], **_WRITE)
+    futures = admin.incremental_alter_configs([*map(_resource, steps)], **_WRITE)
+    return {resource.name: future for resource, future in futures.items()}
+
+
+def _resource(step: Configure) -> ConfigResource:
+    entries = [ConfigEntry(*it, incremental_operation=AlterConfigOpType.SET) for it in step.config.items()]
+    return ConfigResource(ResourceType.TOPIC, step.name, incremental_configs=entries)

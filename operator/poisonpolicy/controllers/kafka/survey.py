@@ -1,0 +1,262 @@
+"""One pass over the policies of a Kafka cluster.
+
+The topics of all that are due are set right together, a request for each kind of step. Then each policy gets
+its Secret, even if a step failed, as long as its topics are there to be used.
+"""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from poisonpolicy.api.broker import MessageBroker
+from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.api.settings import Rewind, secret_name
+from poisonpolicy.api.status import NotReadyError, Reason
+from poisonpolicy.brokers.kafka.admin import Admin, OvertakenError
+from poisonpolicy.brokers.kafka.admin_claims import ClaimLog
+from poisonpolicy.brokers.kafka.admin_client import Client
+from poisonpolicy.brokers.kafka.admin_offsets import Offsets
+from poisonpolicy.controllers.backend import Item
+from poisonpolicy.controllers.credentials import read_credentials
+from poisonpolicy.controllers.outcome import Outcome, Placed
+from poisonpolicy.controllers.policy import announce_repairs, was_in_place
+from poisonpolicy.controllers.sidecar_secret import Written, certificates, ensure_secret, own_secret
+from poisonpolicy.kube.resources import Resources
+from poisonpolicy.kube.store import Key
+from poisonpolicy.topology.kafka import planner
+from poisonpolicy.topology.kafka.claims import Claim, Role, objection, wanted
+from poisonpolicy.topology.kafka.objects import Create, Step, Topic
+from poisonpolicy.topology.resolve import kafka_secret_data
+
+# Brokers learn of a change a moment after the controller has made it.
+_SPREAD_SECONDS, _LOOK_AGAIN_SECONDS = 10, 0.05
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Memory:
+    """What is carried from one pass to the next, for one policy."""
+
+    secret: Written | None = None
+    sees_group: bool = False
+
+
+@dataclass(slots=True)
+class _Job:
+    policy: PoisonPolicy
+    is_guest: bool
+    # Whether its names are its own.
+    entitled: bool = False
+    failure: NotReadyError | None = None
+    taken: list[Step] = field(default_factory=list)
+    # Those that someone else took first.
+    overtaken: list[Step] = field(default_factory=list)
+
+
+class KafkaSurvey:
+    def __init__(
+        self,
+        resources: Resources,
+        broker: MessageBroker,
+        client: Client,
+        claim_log: ClaimLog,
+        memories: defaultdict[str, Memory],
+    ) -> None:
+        self._resources = resources
+        self._broker = broker
+        self._client = client
+        self._admin = Admin(client)
+        self._claim_log = claim_log
+        self._memories = memories
+        self._topics: dict[str, Topic] = {}
+        self._replicas: int | None = None
+        self._jobs: dict[Key, _Job] = {}
+
+    async def evictions(self, oldest_first: Sequence[PoisonPolicy]) -> Mapping[Key, NotReadyError]:
+        claims = self._claim_log.claims
+        rivals = {policy.metadata.uid: [it for _, it in claims.rivals(policy)] for policy in oldest_first}
+        kept = {name for each in rivals.values() for it in each for name in claims.keepsakes(it)}
+        found, unknown = await self._admin.topics(kept)
+        existing = found.keys() | unknown.keys()
+        return {
+            (policy.metadata.namespace, policy.metadata.name): error
+            for policy in oldest_first
+            if rivals[policy.metadata.uid] and (error := objection(policy, claims, self._is_live, existing))
+        }
+
+    async def prepare(self, due: Sequence[Item]) -> None:
+        for item in sorted(due, key=lambda item: (item.created, item.key)):
+            if not item.deleting:
+                self._jobs[item.key] = _Job(item.model, item.key[0] != self._broker.metadata.namespace)
+        jobs = [*self._jobs.values()]
+        await self._look(jobs)
+        await self._claim([job for job in jobs if not job.failure])
+        try:
+            await self._converge([job for job in jobs if not job.failure])
+        finally:
+            await self._record_creations(jobs)
+        await self._check_groups([job for job in jobs if not job.failure])
+
+    async def reconcile(self, item: Item, rewind: Rewind | None) -> Placed:
+        job, memory, kube = self._jobs[item.key], self._memories[item.uid], self._resources.kube
+        if job.taken and was_in_place(item):
+            await announce_repairs(kube, item, [*map(str, job.taken)])
+        if job.entitled and all(name in self._topics for name in planner.topic_names(job.policy)):
+            keys = await self._secret_keys(job.policy, rewind)
+            written = await ensure_secret(kube, item, await own_secret(kube, item), keys)
+            if written.is_repair_of(memory.secret) and was_in_place(item):
+                await announce_repairs(kube, item, [f"set Secret {secret_name(item.key[1])}"])
+            memory.secret = written
+        if job.failure:
+            raise job.failure
+        found = planner.differences(job.policy, self._observed, is_guest=job.is_guest)
+        return Placed(differences=tuple(found), rewind=rewind)
+
+    async def tear_down(self, item: Item) -> None:
+        topics, failures = await self._admin.topics(planner.topic_names(item.model))
+        steps, released = planner.teardown(item.model, planner.Observed(topics, self._claim_log.claims))
+        if steps and not failures:
+            log.info("%s: %s", "/".join(item.key), "; ".join(map(str, steps)))
+            failures |= await self._admin.apply(steps)
+        for failure in failures.values():
+            if not isinstance(failure, OvertakenError):
+                raise failure
+        await self._claim_log.record([], released)
+
+    def is_claimed(self, item: Item) -> bool:
+        return not self._claim_log.claims.missing(item.model)
+
+    async def tidy(self, outcomes: Mapping[Key, Outcome]) -> None:
+        for uid in self._memories.keys() - {it.uid for it in outcomes.values()}:
+            del self._memories[uid]
+
+    @property
+    def _observed(self) -> planner.Observed:
+        replicas = self._replicas or planner.SAFE_REPLICAS
+        return planner.Observed(self._topics, self._claim_log.claims, replicas)
+
+    def _is_live(self, claim: Claim) -> bool:
+        holder = self._resources.policies.get(claim.holder)
+        try:
+            return (
+                holder is not None and holder.model.spec.topic is not None and claim in wanted(holder.model)
+            )
+        except NotReadyError:
+            return True
+
+    async def _look(self, jobs: Sequence[_Job]) -> None:
+        names = {name for job in jobs for name in planner.topic_names(job.policy)}
+        found, failures = await self._admin.topics(names)
+        self._topics |= found
+        for job in jobs:
+            for name in planner.topic_names(job.policy):
+                job.failure = job.failure or failures.get(name)
+        if self._replicas is None and names - found.keys() - failures.keys():
+            self._replicas = await self._admin.safe_replicas()
+
+    async def _claim(self, jobs: Sequence[_Job]) -> None:
+        """Claims come before topics, and the first on record wins."""
+        claims = self._claim_log.claims
+        for job in jobs:
+            try:
+                planner.check_adoption(job.policy, self._observed, is_guest=job.is_guest)
+            except NotReadyError as error:
+                job.failure = error
+        jobs = [job for job in jobs if not job.failure]
+        new = {job.policy.metadata.uid: claims.missing(job.policy) for job in jobs}
+        await self._claim_log.record([claim for each in new.values() for claim in each])
+        lost = await self.evictions([job.policy for job in jobs])
+        released = []
+        for job in jobs:
+            metadata = job.policy.metadata
+            job.failure = lost.get((metadata.namespace, metadata.name))
+            job.entitled = job.failure is None
+            released += [it for _, it in claims.rivals(job.policy)] if job.entitled else new[metadata.uid]
+        await self._claim_log.record([], released)
+
+    async def _converge(self, jobs: Sequence[_Job]) -> None:
+        deadline = time.monotonic() + _SPREAD_SECONDS
+        while unfinished := [(job, steps) for job in jobs if (steps := self._plan(job))]:
+            # Several policies may want one source topic. The oldest has its way.
+            fresh = {
+                step.name: (job, step)
+                for job, steps in reversed(unfinished)
+                for step in steps
+                if step not in (*job.taken, *job.overtaken)
+            }
+            jobs = [job for job, _ in unfinished]
+            if fresh:
+                await self._take([*fresh.values()])
+                deadline = time.monotonic() + _SPREAD_SECONDS
+            elif time.monotonic() < deadline:
+                await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+            else:
+                for job, steps in unfinished:
+                    message = f"Kafka was asked to {steps[0]}, and does not show it. Is something undoing it?"
+                    job.failure = NotReadyError(Reason.BROKER_REFUSED, message)
+            await self._look(jobs)
+
+    def _plan(self, job: _Job) -> list[Step]:
+        try:
+            return [] if job.failure else planner.plan(job.policy, self._observed, is_guest=job.is_guest)
+        except NotReadyError as error:
+            job.failure = error
+            return []
+
+    async def _take(self, steps: Sequence[tuple[_Job, Step]]) -> None:
+        failures = await self._admin.apply(step for _, step in steps)
+        for job, step in steps:
+            failure = failures.get(step.name)
+            if failure is None:
+                log.info("%s/%s: %s", job.policy.metadata.namespace, job.policy.metadata.name, step)
+                job.taken.append(step)
+            elif isinstance(failure, OvertakenError):
+                job.overtaken.append(step)
+            else:
+                job.failure = job.failure or failure
+
+    async def _record_creations(self, jobs: Sequence[_Job]) -> None:
+        """By id, so that Delete spares a topic that someone has made anew."""
+        created = []
+        for job in jobs:
+            names = {step.name for step in job.taken if isinstance(step, Create)} & self._topics.keys()
+            own = filter(None, map(self._claim_log.claims.get, wanted(job.policy) if names else ()))
+            created += [
+                replace(it, created=self._topics[it.name].id)
+                for it in own
+                if it.name in names and it.role is not Role.GROUP
+            ]
+        await self._claim_log.record(created)
+
+    async def _check_groups(self, jobs: Sequence[_Job]) -> None:
+        """Once for each policy. Without the right, its counts would be unknown with no cause given."""
+        jobs = [job for job in jobs if not self._memories[job.policy.metadata.uid].sees_group]
+        forbidden = await Offsets(self._client).forbidden([job.policy.group for job in jobs])
+        for job in jobs:
+            job.failure = forbidden.get(job.policy.group)
+            self._memories[job.policy.metadata.uid].sees_group = job.failure is None
+
+    async def _secret_keys(self, policy: PoisonPolicy, rewind: Rewind | None) -> dict[str, bytes]:
+        spec, consumer, kube = self._broker.spec.kafka, policy.spec.consumer, self._resources.kube
+        assert spec and consumer
+        namespace, credentials, ca = policy.metadata.namespace, None, self._client.endpoint.ca
+        if spec.sasl_mechanism:
+            if consumer.credentials_secret is None:
+                raise _needs("credentialsSecret", "username and password")
+            credentials = await read_credentials(kube, namespace, consumer.credentials_secret)
+        elif spec.client_certificate_secret and consumer.client_certificate_secret is None:
+            raise _needs("clientCertificateSecret", "tls.crt and tls.key")
+        keys = kafka_secret_data(policy, spec, credentials, rewind)
+        return keys | await certificates(kube, namespace, consumer, ca.encode() if ca else None)
+
+
+def _needs(field: str, keys: str) -> NotReadyError:
+    return NotReadyError(
+        Reason.INVALID_SPEC,
+        f"The broker asks clients to sign in, and sidecars never get the operator's login. Name a Secret "
+        f"with {keys} in spec.consumer.{field}.",
+    )

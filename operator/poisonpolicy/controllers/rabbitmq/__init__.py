@@ -1,0 +1,1 @@
+"""What the controllers do on RabbitMQ alone."""

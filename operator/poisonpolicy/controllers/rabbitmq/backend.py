@@ -1,0 +1,130 @@
+"""RabbitMQ, as the topology loop and the status loop see it."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from poisonpolicy.api.broker import MessageBroker
+from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.api.settings import Rewind
+from poisonpolicy.api.status import NotReadyError
+from poisonpolicy.brokers.rabbitmq.admin import Admin
+from poisonpolicy.brokers.rabbitmq.login import Login
+from poisonpolicy.controllers.backend import Actions, Item
+from poisonpolicy.controllers.conditions import Counts
+from poisonpolicy.controllers.outcome import Outcome, Placed
+from poisonpolicy.controllers.rabbitmq.counting import (
+    Listing,
+    count_dead_letters,
+    count_the_rest,
+    take_listing,
+)
+from poisonpolicy.controllers.rabbitmq.policy import Look, Memory, reconcile, tear_down
+from poisonpolicy.controllers.rabbitmq.tenants import evictions, orphaned_users, unused_users
+from poisonpolicy.kube.resources import Resources
+from poisonpolicy.kube.store import Key
+from poisonpolicy.topology.objects import Remove, User
+from poisonpolicy.topology.users import Users
+
+log = logging.getLogger(__name__)
+
+
+class RabbitMQBackend:
+    def __init__(self, resources: Resources, login: Login, installation: str) -> None:
+        self.login = login
+        self._resources = resources
+        self._admin = Admin(login)
+        self._users = Users(installation, login.spec.vhost)
+        # By policy uid.
+        self._memories: defaultdict[str, Memory] = defaultdict(Memory)
+        self._listing: Listing | None = None
+
+    @property
+    def version(self) -> str | None:
+        return self._admin.version
+
+    async def survey(self, broker: MessageBroker) -> "_Survey":
+        try:
+            return _Survey(broker, await self._look(), self._memories)
+        except NotReadyError:
+            self._memories.clear()
+            raise
+
+    async def count(self, outcomes: Sequence[Outcome], *, afresh: bool) -> Mapping[str, Counts]:
+        listing = await self._listed(afresh=afresh)
+        return {
+            it.uid: await count_the_rest(self._admin, it.policy, it.placed.username, listing)
+            for it in outcomes
+            if it.policy
+        }
+
+    async def count_dead_letters(
+        self, outcomes: Sequence[Outcome], actions: Actions
+    ) -> dict[str, int | None]:
+        listing, counts = await self._listed(afresh=False), {}
+        for outcome in outcomes:
+            assert outcome.policy
+            floor = actions.dead_letters_at_least(outcome.uid)
+            counted = await count_dead_letters(self._admin, outcome.policy, listing)
+            floor = max(floor, actions.dead_letters_at_least(outcome.uid))
+            counts[outcome.uid] = max(counted or 0, floor) if floor else counted
+        return counts
+
+    async def forget_departed(self) -> None:
+        look = await self._look()
+        await _remove(look, orphaned_users(look))
+
+    async def close(self) -> None:
+        await self._admin.close()
+
+    async def _look(self) -> Look:
+        now = time.monotonic()
+        return Look(self._resources, self._admin, self._users, await self._admin.observe(), now)
+
+    async def _listed(self, *, afresh: bool) -> Listing:
+        if afresh or self._listing is None:
+            self._listing = await take_listing(self._admin)
+        return self._listing
+
+
+@dataclass(slots=True)
+class _Survey:
+    broker: MessageBroker
+    look: Look
+    memories: defaultdict[str, Memory]
+    # Kept for `tidy` to raise, since a user that cannot be removed must not stop the policies.
+    failure: NotReadyError | None = None
+
+    async def evictions(self, oldest_first: Sequence[PoisonPolicy]) -> Mapping[Key, NotReadyError]:
+        return evictions(oldest_first, self.look)
+
+    async def prepare(self, due: Sequence[Item]) -> None:
+        try:
+            await _remove(self.look, orphaned_users(self.look))
+        except NotReadyError as error:
+            self.failure = error
+
+    async def reconcile(self, item: Item, rewind: Rewind | None) -> Placed:
+        return Placed(await reconcile(item, self.broker, self.look, self.memories[item.uid]), rewind=rewind)
+
+    async def tear_down(self, item: Item) -> None:
+        await tear_down(item, self.look)
+
+    def is_claimed(self, item: Item) -> bool:
+        claim = self.look.observed.claims.get(item.model.queue)
+        return claim is not None and (claim.namespace, claim.policy) == item.key
+
+    async def tidy(self, outcomes: Mapping[Key, Outcome]) -> None:
+        for uid in self.memories.keys() - {it.uid for it in outcomes.values()}:
+            del self.memories[uid]
+        await _remove(self.look, unused_users(self.look, outcomes))
+        if self.failure:
+            raise self.failure
+
+
+async def _remove(look: Look, users: Iterable[User]) -> None:
+    for user in users:
+        log.info("Removing %s", user)
+        await look.admin.apply([Remove(user)])

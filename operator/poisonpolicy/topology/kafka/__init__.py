@@ -1,0 +1,1 @@
+"""The topics of a policy on Kafka, and whose they are. Pure."""
