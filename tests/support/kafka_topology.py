@@ -1,46 +1,39 @@
-"""A policy's topics on a real Kafka, and the keys of its Secret, with no Kubernetes."""
+"""A policy's topics on a real Kafka, made by the real planner with no Kubernetes."""
 
-from dataclasses import fields, replace
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
-from confluent_kafka.admin import AdminClient, NewTopic
-
-from poisonpolicy.api import settings
-from poisonpolicy.api.consumer import Consumer
-from poisonpolicy.api.durations import parse_duration
-from tests.support.waiting import eventually
+from poisonpolicy.api.broker import KafkaSpec
+from poisonpolicy.brokers.kafka.admin import Admin
+from poisonpolicy.brokers.kafka.admin_client import Client
+from poisonpolicy.topology.kafka.planner import Observed, plan, topic_names
+from poisonpolicy.topology.resolve import kafka_secret_data
+from tests.support.topology import policy_of
+from tests.support.waiting import eventually_async
 
 
 def provision(endpoint, name, spec):
-    topic, given = spec["topic"], dict(spec["consumer"])
-    timeout, key = (
-        parse_duration(given.pop("sessionTimeout", topic["sessionTimeout"])),
-        given.pop("orderingKey", {}),
-    )
-    consumer = Consumer.model_validate(given)
-    stem = f"{topic['name']}.{topic['group']}"
-    broker = settings.Kafka(
-        *(endpoint.addresses, topic["name"], topic["group"], f"{stem}.dlq", f"{stem}.replay"),
-        ordering=consumer.ordering,
-        key_header=key.get("header"),
-        key_field=key.get("keyField"),
-    )
-    if "session_timeout_ms" in {it.name for it in fields(broker)}:
-        broker = replace(broker, session_timeout_ms=timeout)
-    admin = AdminClient(endpoint.client_settings("tests"))
-    wanted = [
-        NewTopic(broker.topic, topic["partitions"], config=topic.get("config", {})),
-        NewTopic(broker.dead_letter_topic, 1),
-        NewTopic(broker.replay_topic, 1),
-    ]
-    for created in admin.create_topics(wanted).values():
-        created.exception()
-    eventually(lambda: {it.topic for it in wanted} <= admin.list_topics().topics.keys())
-    rules = settings.Rules(
-        *(spec["maxRetries"], consumer.max_crashes, tuple(map(parse_duration, consumer.backoff))),
-        *(consumer.breaker.failures, parse_duration(consumer.breaker.grace)),
-    )
-    app = settings.App(
-        *(consumer.port, consumer.path, consumer.concurrency, parse_duration(consumer.timeout)),
-        *(consumer.protocol, consumer.statuses.meanings),
-    )
-    return {settings.SETTINGS_KEY: settings.Settings("default", name, rules, app, broker).to_json().encode()}
+    """Converge on `spec`, a PoisonPolicy's, and return the keys of its Secret. They hold no login."""
+    policy = policy_of(name, spec | {"broker": {"name": "kafka"}})
+    # The caller may be running an event loop of its own.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, _converge(endpoint, policy)).result()
+    addresses = [f"{host}:{port}" for host, port in endpoint.addresses]
+    return kafka_secret_data(policy, KafkaSpec.model_validate({"addresses": addresses}))
+
+
+async def _converge(endpoint, policy):
+    client = Client(endpoint)
+    admin = Admin(client)
+
+    async def nothing_is_left_to_do():
+        topics, failures = await admin.topics(topic_names(policy))
+        assert not failures, failures
+        steps = plan(policy, Observed(topics, replicas=await admin.safe_replicas()))
+        assert not (failures := await admin.apply(steps)), failures
+        return not steps
+
+    try:
+        await eventually_async(nothing_is_left_to_do, timeout=120)
+    finally:
+        await client.close()
