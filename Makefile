@@ -14,7 +14,7 @@ help:
 	@echo 'make e2e        the image and the install, on a real Kubernetes node (as root)'
 	@echo 'make lint       ruff, mypy and the import contracts'
 	@echo 'make bench      the benchmarks'
-	@echo 'make chaos      the long fault-injection run'
+	@echo 'make chaos      the long fault-injection runs, on RabbitMQ and on Kafka'
 	@echo 'make manifests  generate the CRDs and the Helm chart'
 	@echo 'make pins       renew constraints.txt'
 
@@ -42,6 +42,7 @@ bench: $(VENV)/.dev
 
 chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos
+	$(BIN)/python -m tests.chaos --kafka
 
 manifests: $(VENV)/.dev
 	$(BIN)/python -m poisonpolicy.api.crd crds

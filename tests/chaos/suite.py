@@ -5,12 +5,14 @@ import random
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tests.chaos.faults import FAULTS, schedule
+from tests.chaos import kafka_faults, kafka_stage, rabbitmq_faults, rabbitmq_stage
+from tests.chaos.faults import Faults, schedule
 from tests.chaos.ledger import Audit
-from tests.chaos.stage import open_stage
+from tests.chaos.policies import Policy
 from tests.chaos.traffic import Traffic
 from tests.support.replica import SIDECAR
 
@@ -20,10 +22,13 @@ MOST_NAMED = 20
 
 @dataclass(frozen=True)
 class Plan:
+    broker: str
+    open_stage: Callable
+    policies: dict[str, Policy]
+    kinds: Faults
+    messages: int
+    faults: int
     seed: int = 1
-    messages: int = 100_000
-    faults: int = 200
-    kinds: tuple[str, ...] = tuple(FAULTS)
     nodes: int = 3
     sidecar_command: tuple[str, ...] = tuple(SIDECAR)
     # After the last fault, how long to wait with no message getting settled.
@@ -32,6 +37,15 @@ class Plan:
     @property
     def seconds(self):
         return self.faults * SECONDS_PER_FAULT
+
+    def only(self, *names):
+        return replace(self, kinds=Faults({name: self.kinds[name] for name in names}))
+
+
+RABBITMQ = Plan(
+    "RabbitMQ", rabbitmq_stage.open_stage, rabbitmq_stage.POLICIES, rabbitmq_faults.FAULTS, 100_000, 200
+)
+KAFKA = Plan("Kafka", kafka_stage.open_stage, kafka_stage.POLICIES, kafka_faults.FAULTS, 50_000, 100)
 
 
 @dataclass(frozen=True)
@@ -42,7 +56,7 @@ class Outcome:
     def __str__(self):
         violations = self.audit.violations
         counts = self.audit.figures | {name: len(found) for name, found in violations.items()}
-        faults = {name: self.faults[name] for name in FAULTS if name in self.faults}
+        faults = dict(sorted(self.faults.items()))
         named = [f"{name}: {', '.join(found[:MOST_NAMED])}" for name, found in violations.items() if found]
         tables = [_table("Fault", faults | {"all": self.faults.total()}), _table("Messages", counts)]
         return "\n\n".join(tables + named)
@@ -55,15 +69,18 @@ def _table(title, counts):
 
 
 def run(plan, folder, say=lambda _: None):
-    say(f"Starting {plan.nodes} RabbitMQ nodes and the replicas in {folder}")
-    with open_stage(folder, plan.nodes, plan.sidecar_command) as stage, ThreadPoolExecutor(8) as threads:
-        traffic = Traffic(stage.endpoint, stage.ledger, plan.seed, plan.messages, plan.seconds)
+    say(f"Starting {plan.nodes} {plan.broker} nodes and the replicas in {folder}")
+    with (
+        plan.open_stage(folder, plan.nodes, plan.policies, plan.sidecar_command) as stage,
+        ThreadPoolExecutor(8) as threads,
+    ):
+        traffic = Traffic(stage, plan.seed, plan.messages, plan.seconds)
         striker = _Striker(stage, plan.seed, say)
         publishing = threads.submit(asyncio.run, traffic.run())
         try:
             lanes = [
                 threads.submit(striker.run_lane, *lane)
-                for lane in schedule(plan.seed, plan.faults, plan.seconds, plan.kinds).items()
+                for lane in schedule(plan.seed, plan.faults, plan.seconds, plan.kinds.values()).items()
             ]
             while sum(map(_has_ended, lanes)) < len(lanes) or not traffic.quota_met:
                 assert not _has_ended(publishing)

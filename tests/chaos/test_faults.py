@@ -1,28 +1,47 @@
 import sys
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from tests.chaos.faults import FAULTS
-from tests.chaos.suite import Plan, run
+from tests.chaos.policies import proof_against_chance
+from tests.chaos.suite import KAFKA, RABBITMQ, run
+
+
+def run_each_fault_once(plan, messages, folder):
+    kinds = {name: replace(kind, weight=1) for name, kind in plan.kinds.items()}
+    policies = proof_against_chance(plan.policies)
+
+    outcome = run(replace(plan, policies=policies, kinds=kinds, faults=len(kinds), messages=messages), folder)
+
+    assert outcome.audit.passed, f"{outcome}\nThe logs are in {folder}"
+    assert outcome.faults == Counter(plan.kinds.keys())
+    figures = outcome.audit.figures
+    assert figures["confirmed publishes"] >= messages
+    assert figures["dead-lettered"] > 0 and figures["of those, in an order"] > 0
+    return figures
 
 
 # Nodes start many times over, which a loaded machine can stretch to minutes.
 @pytest.mark.timeout(900)
-def test_the_promise_holds_under_every_kind_of_fault(tmp_path):
-    outcome = run(Plan(messages=4000, faults=16), tmp_path)
+def test_the_promise_holds_on_rabbitmq_under_every_kind_of_fault(tmp_path):
+    run_each_fault_once(RABBITMQ, 4000, tmp_path)
 
-    assert outcome.audit.passed, f"{outcome}\nThe logs are in {tmp_path}"
-    assert outcome.faults.keys() == FAULTS.keys()
-    assert outcome.audit.figures["confirmed publishes"] >= 4000
-    assert outcome.audit.figures["dead-lettered"] > 0
+
+@pytest.mark.kafka
+@pytest.mark.timeout(900)
+def test_the_promise_holds_on_kafka_under_every_kind_of_fault(tmp_path):
+    figures = run_each_fault_once(KAFKA, 2000, tmp_path)
+
+    assert figures["aborted"] > 0 and figures["compacted away unread"] > 0
 
 
 def test_the_ledger_reports_losses_when_confirms_are_switched_off(tmp_path):
-    plan = Plan(
+    plan = replace(
+        RABBITMQ.only("dead-letter-queues-missing"),
         messages=1000,
         faults=1,
-        kinds=("dead-letter-queues-missing",),
         nodes=1,
         sidecar_command=(sys.executable, str(Path(__file__).with_name("unconfirmed_sidecar.py")), "sidecar"),
         patience_seconds=5,

@@ -1,13 +1,15 @@
 import pytest
 
-from tests.chaos.faults import FAULTS, schedule
+from tests.chaos.faults import schedule
 from tests.chaos.ledger import Ledger, policy_of
+from tests.chaos.suite import KAFKA, RABBITMQ
 
 
-def audit(confirmed, history, unconfirmed=(), still_queued=()):
-    """`history` is a list of (what happened, body), a second apart. The policy `strict` is ordered."""
-    ledger = Ledger("strict")
-    ledger.sent([*confirmed, *unconfirmed])
+def audit(confirmed, history, unconfirmed=(), still_queued=(), aborted=()):
+    """`history` is a list of (what happened, body), a second apart."""
+    ledger = Ledger()
+    ledger.sent([*confirmed, *unconfirmed, *aborted])
+    ledger.abort(aborted)
     ledger.confirm(confirmed)
     for at, (happened, body) in enumerate(history):
         ledger.called(body, at)
@@ -32,9 +34,9 @@ def broken(found):
         ([], [("dead", "fail a-1")], {"altered or misplaced": ["fail a-1"]}),
         ([], [("dead elsewhere", "fail a-1")], {"altered or misplaced": ["fail a-1", "fail a-1"]}),
         (
-            ["fail strict-1", "ok strict-2"],
-            [("tried", "fail strict-1"), ("handled", "ok strict-2"), ("dead", "fail strict-1")],
-            {"out of order": ["ok strict-2"]},
+            ["fail a-1/0", "ok a-2/0"],
+            [("tried", "fail a-1/0"), ("handled", "ok a-2/0"), ("dead", "fail a-1/0")],
+            {"out of order": ["ok a-2/0"]},
         ),
     ],
 )
@@ -43,6 +45,22 @@ def test_each_broken_promise_is_found_and_named(confirmed, history, expected):
 
     assert broken(found) == expected
     assert not found.passed
+
+
+def test_order_is_judged_within_a_line_and_a_late_duplicate_is_counted_but_does_not_break_it():
+    published = ["ok a-1/0", "ok a-2/1", "ok b-3/0", "ok a-4/0"]
+    history = ["ok b-3/0", "ok a-2/1", "ok a-1/0", "ok a-4/0", "ok a-1/0"]
+
+    found = audit(published, [("handled", body) for body in history])
+
+    assert found.passed
+    assert found.figures["duplicates behind a later message of their line"] == 1
+
+
+def test_an_aborted_record_must_not_reach_the_app():
+    found = audit([], [("tried", "ok a-1")], aborted=["ok a-1", "ok a-2"])
+
+    assert broken(found) == {"aborted, yet delivered": ["ok a-1"]}
 
 
 def test_a_message_left_in_a_queue_is_stuck_and_not_lost():
@@ -58,11 +76,13 @@ def test_duplicates_are_counted_and_an_unconfirmed_publish_may_vanish():
     assert (found.figures["duplicates handled"], found.figures["duplicates dead-lettered"]) == (1, 1)
 
 
+@pytest.mark.parametrize("plan", [RABBITMQ, KAFKA], ids=lambda plan: plan.broker)
 @pytest.mark.parametrize("count", [1, 16, 200])
-def test_a_seed_fixes_the_schedule_which_has_enough_faults_and_every_kind(count):
-    lanes = schedule(7, count, 60, FAULTS)
+def test_a_seed_fixes_the_schedule_which_has_enough_faults_and_every_kind(count, plan):
+    kinds = plan.kinds.values()
+    lanes = schedule(7, count, 60, kinds)
 
     names = [fault.name for faults in lanes.values() for _, fault in faults]
     assert len(names) >= count
-    assert set(names) == FAULTS.keys()
-    assert lanes == schedule(7, count, 60, FAULTS) != schedule(8, count, 60, FAULTS)
+    assert set(names) == plan.kinds.keys()
+    assert lanes == schedule(7, count, 60, kinds) != schedule(8, count, 60, kinds)
