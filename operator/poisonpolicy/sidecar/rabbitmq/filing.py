@@ -27,6 +27,8 @@ class Filer:
         self._complaint = ""
         self.outbox = Outbox(lambda: context.dial("copies"), context.names.exchange)
         self.on_suspect: Callable[[], None] = lambda: None
+        # Set at each hearing, for whoever watches the judge.
+        self.heard = asyncio.Event()
 
     def open(self, delivery: Delivery, ours: bool) -> Letter | None:
         try:
@@ -36,6 +38,7 @@ class Filer:
             return None
 
     def hear(self, letter: Letter, report: Report) -> None:
+        self.heard.set()
         self.carry_out(self._context.judge.hear(letter, self._context.in_context(report), now_ms()))
 
     def carry_out(self, rulings: list[Ruling[Letter]]) -> None:

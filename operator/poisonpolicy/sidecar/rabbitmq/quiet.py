@@ -22,6 +22,11 @@ async def watch_for_quiet(
     counted_at = None
     waived_at_streak = 0
     while True:
+        if not judge.streak or (judge.deferred_since is None and counted_at == intake.received):
+            # Only a hearing can give us more to do.
+            quiet_at = None
+            filer.heard.clear()
+            await filer.heard.wait()
         await asyncio.sleep(_TICK_SECONDS)
         is_quiet = (
             judge.streak

@@ -16,6 +16,8 @@ from poisonpolicy.sidecar.rabbitmq.suspects import Suspects
 from poisonpolicy.sidecar.waiting import first, is_set_within, until
 
 _TICK_SECONDS = 0.25
+# Shorter than any trouble must last before a tick acts on it.
+_RESTING_TICK_SECONDS = 2.5
 # Both are well under the broker's consumer timeout, 30 minutes by default.
 _SWEEP_SECONDS = 30
 _LONGEST_DEFERRAL_MS = 15 * 60_000
@@ -78,7 +80,8 @@ class Session:
                 await subscription.cancel()
                 intake.hand_back()
             if health.is_up:
-                await is_set_within(self._context.halted, _TICK_SECONDS)
+                tick = _RESTING_TICK_SECONDS if subscription.is_steady else _TICK_SECONDS
+                await is_set_within(self._context.halted, tick)
             else:
                 await first(health.until_up(), is_set_within(self._context.halted, _TICK_SECONDS))
         await self._wind_down()

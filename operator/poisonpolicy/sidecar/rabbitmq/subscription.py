@@ -40,6 +40,11 @@ class Subscription:
     def is_active(self) -> bool:
         return bool(self._consumers)
 
+    @property
+    def is_steady(self) -> bool:
+        """Whether it is consuming in full, with nothing for `fit_to_budget` to watch."""
+        return self.is_active and not (self._narrowed_to or self._link.seconds_unread)
+
     async def start(self) -> None:
         if self._link.budget_used <= 1:
             for queue, prefetch, receive in self._feeds:
