@@ -68,8 +68,10 @@ async def pipe(reader, writer, passed_at):
 async def time_messages(rig, link, route, forwarder, count):
     """Returns when each was published, was delivered, and reached the app."""
     published_at, delivered_at, arrived_at = times = {}, {}, {}
+    relays = []
 
     async def relay(reader, writer):
+        relays.append(asyncio.current_task())
         from_broker, to_broker = await asyncio.open_connection(LOOPBACK, rig.rabbitmq.amqp_port)
         pipes = pipe(reader, to_broker, {}), pipe(from_broker, writer, delivered_at)
         await asyncio.gather(*pipes, return_exceptions=True)
@@ -88,6 +90,7 @@ async def time_messages(rig, link, route, forwarder, count):
         with running(forwarder):
             await publish([0])
             await publish(range(1, WARM_UP + count))
+        await asyncio.wait(relays)
     return times
 
 
