@@ -8,12 +8,18 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from poisonpolicy.api.action import ActionSpec
 from poisonpolicy.brokers.rabbitmq.confirms import Receipt
 from poisonpolicy.brokers.rabbitmq.properties import integer, join, string
 from poisonpolicy.sandbox.operator import local_environment
 
 PERSISTENT = {"delivery_mode": b"\2"}
 PROGRAMS = Path(sys.executable).parent
+
+
+def action_spec(**spec):
+    given = {name: value for name, value in spec.items() if value is not None}
+    return ActionSpec.model_validate({"policy": "orders", "action": "Replay"} | given)
 
 
 def dead(number, reason="retries-exhausted", error=None, at="2026-05-04T03:02:01.000Z", body=None, **fields):

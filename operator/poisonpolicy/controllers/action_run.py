@@ -4,12 +4,11 @@ Nothing of a message goes into status, an Event or the log, except sealed.
 """
 
 import asyncio
-import hashlib
 import json
 import logging
-import time
 import traceback
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -23,28 +22,25 @@ from poisonpolicy.api.action import (
     DeadLetterAction,
     Phase,
     Verb,
+    blank_in,
 )
 from poisonpolicy.api.sealing import seal
-from poisonpolicy.api.status import NotReadyError, Reason
-from poisonpolicy.brokers.rabbitmq.browsing import Extent, browse, count_all
-from poisonpolicy.brokers.rabbitmq.forwarding import close_replay_route
-from poisonpolicy.brokers.rabbitmq.link import LinkError
-from poisonpolicy.brokers.rabbitmq.moving import BlockedError, Move, Progress
-from poisonpolicy.brokers.rabbitmq.reading import DeadLetterQueue
+from poisonpolicy.api.settings import Rewind
+from poisonpolicy.api.status import NotReadyError
+from poisonpolicy.controllers.action_target import Target
 from poisonpolicy.controllers.conditions import action_health
-from poisonpolicy.controllers.tenants import broker_key
 from poisonpolicy.controllers.topology import TopologyController
 from poisonpolicy.kube.client import KubernetesError, Object, timestamp
 from poisonpolicy.kube.resources import Resources, patiently
 from poisonpolicy.kube.store import Key, Stored
+from poisonpolicy.triage.desk import BlockedError, Desk, Extent, Mover, Order, Progress
 from poisonpolicy.triage.filters import selector_of
 from poisonpolicy.triage.findings import Causes, Count, Messages
-from poisonpolicy.triage.record import format_time
+from poisonpolicy.triage.record import format_time, milliseconds
 
-# A policy may be applied just after its action.
-_POLICY_GRACE_SECONDS = 10
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 15
-_DONE = {Verb.PEEK: "Peeked", Verb.REPLAY: "Replayed", Verb.DROP: "Dropped"}
+_LONGEST_REWIND_POLL_SECONDS = 2
+_DONE = {Verb.PEEK: "Peeked", Verb.REPLAY: "Replayed", Verb.DROP: "Dropped", Verb.REWIND: "Rewound"}
 _FAILED = "Failed"
 _MOST_REFUSALS = 3
 _REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -74,20 +70,21 @@ class ActionRun:
     ) -> None:
         self.uid = item.uid
         self.name = item.key[1]
-        self.policy_uid: str | None = item.status.get("cursor", {}).get("policyUid")
         # Set before the run is cancelled, if that is why.
         self.deleted = False
         self._resources = resources
         self._item = item
-        self._topology_of = topology_of
+        self._target = Target(resources, item, topology_of)
         self._slots = slots
         self._status = dict(item.status)
-        self._queue: DeadLetterQueue | None = None
-        self._noticed_at = time.monotonic()
 
     @property
-    def floor(self) -> int:
-        return self._queue.floor if self._queue else 0
+    def policy_uid(self) -> str | None:
+        return self._target.uid
+
+    @property
+    def desk(self) -> Desk | None:
+        return self._target.opened
 
     @property
     def finished(self) -> bool:
@@ -97,12 +94,17 @@ class ActionRun:
         try:
             await self._finish(*await self._outcome())
         finally:
-            if self._queue:
-                await self._queue.until_returned()
+            if self._item.spec.get("action") == Verb.REWIND:
+                self._resources.changed.set()
+            if self.desk:
+                await self.desk.close()
 
     async def _outcome(self) -> tuple[Phase, str]:
         try:
             spec = self._item.model.spec
+            self._check_as_written()
+            if spec.to:
+                return Phase.SUCCEEDED, await self._rewind(datetime.fromisoformat(spec.to), spec.dry_run)
             reads_only = spec.action is Verb.PEEK or spec.dry_run
             return Phase.SUCCEEDED, await (self._read(spec) if reads_only else self._move(spec))
         except (BlockedError, NotReadyError) as error:
@@ -113,15 +115,22 @@ class ActionRun:
             log.error("DeadLetterAction %s: %s\n%s", "/".join(self._item.key), type(error).__name__, where)
             return Phase.FAILED, "The operator failed, and lost no message. Its log has the details."
 
+    def _check_as_written(self) -> None:
+        """Client-side `kubectl apply` strips blanks from what it sends, except from its annotation."""
+        if self._item.last_applied and "cursor" not in self._status:
+            with suppress(ValueError, KeyError, TypeError):
+                if fault := blank_in(json.loads(self._item.last_applied)["spec"]):
+                    raise BlockedError(f"{fault}. Then apply it under a new name.")
+
     async def _read(self, spec: ActionSpec) -> str:
-        async def attempt(queue: DeadLetterQueue) -> tuple[Count, Extent]:
-            findings = _findings(spec)
+        async def attempt() -> tuple[Count, Extent]:
+            desk, findings = self._target.desk(), _findings(spec)
             await self._begin()
             if spec.dry_run and spec.filter is None and spec.dead_by is None:
-                total = await count_all(queue)
+                total = await desk.count()
                 findings.matched = min(total, spec.limit or total)
                 return findings, Extent(total, total)
-            return findings, await browse(queue, selector_of(spec), findings)
+            return findings, await desk.browse(selector_of(spec), findings)
 
         findings, extent = await self._persist(attempt, self._slots.reads)
         counts = {"total": extent.total, "examined": extent.examined, "matched": findings.matched}
@@ -137,36 +146,35 @@ class ActionRun:
         return f"{verb} {findings.matched:,} of {extent.total:,} dead letters.{cap}"
 
     async def _move(self, spec: ActionSpec) -> str:
-        move = await self._persist(lambda queue: self._prepare(spec, queue), self._slots.reads)
+        mover, progress = await self._persist(lambda: self._prepare(spec), self._slots.reads)
+        blocked = False
         try:
-            while not move.finished:
-                await self._persist(move.leg, self._slots.moves)
+            while not mover.finished:
+                await self._persist(mover.leg, self._slots.moves)
+        except BlockedError:
+            blocked = True
+            raise
         finally:
-            self._status |= self._counts(move.progress)
-            done = (
-                f"{_DONE[spec.action]} {move.progress.processed:,} of {self._status['total']:,} dead letters."
-            )
+            if mover.finished or self.deleted or blocked:
+                await mover.tidy()
+            self._status |= self._counts(progress)
+            done = f"{_DONE[spec.action]} {progress.processed:,} of {self._status['total']:,} dead letters."
             if self.deleted:
                 await self._announce("Stopped", f"{done} Then the action was deleted.")
-            if self._queue and spec.action is Verb.REPLAY and (move.finished or self.deleted):
-                await close_replay_route(self._queue)
-        if move.stuck:
-            raise BlockedError(
-                f"{done} {move.stuck:,} more stay in the queue: the broker takes no copy of their size. "
-                "Raise its max_message_size or frame_max."
-            )
+        if mover.leftover:
+            raise BlockedError(f"{done} {mover.leftover}")
         return done
 
-    async def _prepare(self, spec: ActionSpec, queue: DeadLetterQueue) -> Move:
+    async def _prepare(self, spec: ActionSpec) -> tuple[Mover, Progress]:
+        desk = self._target.desk()
         if resumed := "cursor" in self._status:
             cursor = Cursor.model_validate(self._status["cursor"])
             unread = self._status["total"] - self._status["examined"]
             progress = Progress(cursor, unread, self._status["processed"])
         else:
-            window, total = await queue.window(), await count_all(queue)
-            cursor = Cursor.model_validate({"policyUid": self.policy_uid, "window": window, "ahead": total})
-            progress = Progress(cursor, total, 0)
-            self._status |= {"total": total, "startedAt": _now()}
+            cursor = await desk.first_cursor(self._target.ready()[1].metadata.uid)
+            progress = Progress(cursor, cursor.ahead, 0)
+            self._status |= {"total": cursor.ahead, "startedAt": _now()}
 
         async def save() -> None:
             running = {"phase": Phase.RUNNING, "cursor": progress.cursor.model_dump(by_alias=True)}
@@ -174,9 +182,29 @@ class ActionRun:
             await self._write(running | self._counts(progress))
 
         await save()
-        # Keyed with a secret, or whoever reads status could test guesses at a payload.
-        key = hashlib.sha256(f"{self.uid}{queue.login.password}".encode()).digest()
-        return Move(spec, progress, datetime.fromisoformat(self._status["startedAt"]), key, save, resumed)
+        began = datetime.fromisoformat(self._status["startedAt"])
+        return desk.mover(Order(spec, progress, began, save, resumed)), progress
+
+    async def _rewind(self, to: datetime, dry_run: bool) -> str:
+        from poisonpolicy.brokers.kafka.triage import rewinding
+
+        locate, to_ms, slot = self._target.on_kafka, milliseconds(to), self._slots.reads
+        if "cursor" not in self._status:
+            records, rewind = await self._persist(lambda: rewinding.measure(locate, to_ms), slot)
+            self._status |= {"total": records, "matched": records, "processed": 0, "startedAt": _now()}
+            if not records:
+                return f"Nothing to rewind: the group has processed no record since {format_time(to)}."
+            if dry_run:
+                return f"Would process {records:,} records again, from {format_time(to)} on."
+            self._status.pop("message", None)
+            cursor = {"policyUid": self.policy_uid, "rewindSerial": rewind.serial}
+            await self._write({"phase": Phase.RUNNING, "cursor": cursor})
+        # The policy's Secret carries the request for as long as the cursor is stored.
+        self._resources.changed.set()
+        rewind = Rewind(self._status["cursor"]["rewindSerial"], to_ms)
+        await self._persist(lambda: rewinding.complete(locate, rewind), slot, _LONGEST_REWIND_POLL_SECONDS)
+        self._status["processed"] = records = self._status["total"]
+        return f"Rewound to {format_time(to)}. {records:,} records will be processed again."
 
     def _counts(self, progress: Progress) -> Object:
         return {
@@ -191,7 +219,10 @@ class ActionRun:
         await self._write({"phase": Phase.RUNNING, "startedAt": _now()})
 
     async def _persist(
-        self, attempt: Callable[[DeadLetterQueue], Awaitable[_T]], slot: asyncio.Semaphore
+        self,
+        attempt: Callable[[], Awaitable[_T]],
+        slot: asyncio.Semaphore,
+        longest_wait: float = _LONGEST_RETRY_SECONDS,
     ) -> _T:
         """Try until the broker and the policy allow it, and meanwhile say in status what is in the way."""
         wait = _FIRST_RETRY_SECONDS
@@ -200,37 +231,14 @@ class ActionRun:
                 if slot.locked() and self._status.get("phase") == Phase.PENDING:
                     await self._write({"message": "Waiting for actions on other policies."})
                 async with slot:
-                    return await attempt(self._resolve())
-            except (LinkError, NotReadyError, TimeoutError) as error:
+                    return await attempt()
+            except (NotReadyError, TimeoutError) as error:
                 message = f"Waiting: {str(error).rstrip('.') or 'the broker does not answer'}."
             if message != self._status.get("message"):
                 log.info("DeadLetterAction %s: %s", "/".join(self._item.key), message)
                 await self._write({"message": message})
             await asyncio.sleep(wait)
-            wait = min(2 * wait, _LONGEST_RETRY_SECONDS)
-
-    def _resolve(self) -> DeadLetterQueue:
-        """Only for a ready policy: then the queue is its own, and no delivery limit can eat what we read."""
-        name = self._item.spec["policy"]
-        item = self._resources.policies.get((self._item.key[0], name))
-        if self.policy_uid and (item is None or item.uid != self.policy_uid):
-            raise BlockedError(f"PoisonPolicy {name} was deleted while the action ran.")
-        if item is None:
-            if time.monotonic() - self._noticed_at > _POLICY_GRACE_SECONDS:
-                raise BlockedError(f"PoisonPolicy {name} does not exist in this namespace.")
-            raise NotReadyError(Reason.QUEUE_NOT_FOUND, f"PoisonPolicy {name} does not exist")
-        topology = self._topology_of(broker_key(item))
-        outcome = topology.outcomes.get(item.key) if topology else None
-        if outcome and outcome.problem:
-            raise NotReadyError(
-                outcome.problem.reason, f"PoisonPolicy {name} is not ready. {outcome.problem.message}"
-            )
-        if not (topology and topology.admin and outcome and outcome.policy and outcome.uid == item.uid):
-            raise NotReadyError(Reason.QUEUE_NOT_FOUND, f"PoisonPolicy {name} has not been reconciled yet")
-        floor, self.policy_uid = self.floor, item.uid
-        self._queue = DeadLetterQueue(topology.admin.login, outcome.policy)
-        self._queue.floor = floor
-        return self._queue
+            wait = min(2 * wait, longest_wait)
 
     async def _finish(self, phase: Phase, message: str) -> None:
         self._status.pop("cursor", None)

@@ -13,6 +13,7 @@ from poisonpolicy.controllers.topology import TopologyController
 from poisonpolicy.kube.client import KubernetesError, Object
 from poisonpolicy.kube.resources import Resources
 from poisonpolicy.kube.store import Key, Stored
+from poisonpolicy.triage.desk import Desk
 from poisonpolicy.triage.record import format_time
 
 # The plugin deletes its peeks. This is for those whose plugin was killed.
@@ -33,7 +34,13 @@ class ActionController:
         self._running: dict[Key, tuple[ActionRun, asyncio.Task[None]]] = {}
 
     def dead_letters_at_least(self, policy_uid: str) -> int:
-        return next((run.floor for run, _ in self._running.values() if run.policy_uid == policy_uid), 0)
+        return desk.at_least if (desk := self._desk_of(policy_uid)) else 0
+
+    def dead_letters_exactly(self, policy_uid: str) -> int | None:
+        return desk.exactly if (desk := self._desk_of(policy_uid)) else None
+
+    def _desk_of(self, policy_uid: str) -> Desk | None:
+        return next((run.desk for run, _ in self._running.values() if run.policy_uid == policy_uid), None)
 
     async def run(self) -> None:
         changed = self._resources.actions_changed

@@ -85,7 +85,9 @@ def look(cluster: Cluster, spec: Object, timeout: str) -> Object:
     action = Action(cluster, spec, timeout)
     with _deleting(action), err.status("Asking the operator") as spinner:
         for status in action.follow():
-            spinner.update(line(status.get("message", "Reading the dead letters")))
+            spinner.update(
+                line(status.get("message", "Counting" if spec.get("dryRun") else "Reading the dead letters"))
+            )
     action.check()
     return action.resource
 
@@ -103,7 +105,7 @@ def peek(cluster: Cluster, spec: Object, timeout: str) -> Object:
 def cap_notice(result: Object) -> str:
     return (
         f"Only the oldest {result['examined']:,} of {result['total']:,} were read, which is as many as one "
-        "reading can hold. A replay or drop goes through them all."
+        "reading takes. A replay or drop goes through them all."
     )
 
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from poisonpolicy.plugin import options as flag
 from poisonpolicy.plugin.errors import PluginError
 from poisonpolicy.plugin.options import Target
-from poisonpolicy.plugin.selection import filter_of
+from poisonpolicy.plugin.selection import filter_of, time_of
 
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
@@ -112,9 +112,9 @@ def _mover(action: str) -> Callable[..., None]:
             int | None, Option(min=1, metavar="N", help="At most so many, oldest first.")
         ] = None,
         rate: Annotated[int | None, Option(min=1, metavar="N", help="At most so many a second.")] = None,
-        dry_run: Annotated[bool, Option("--dry-run", help="Only count them.")] = False,
-        yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
-        wait: Annotated[bool, Option(help="Follow the action to its end.")] = True,
+        dry_run: flag.DryRun = False,
+        yes: flag.Yes = False,
+        wait: flag.Wait = True,
         timeout: flag.Timeout = "1m",
         output: flag.Output = None,
         namespace: flag.Namespace = None,
@@ -137,6 +137,27 @@ def _mover(action: str) -> Callable[..., None]:
 
 app.command("replay", help="Give dead letters to the consumer again, with fresh attempts.")(_mover("Replay"))
 app.command("drop", help="Delete dead letters for good.")(_mover("Drop"))
+
+
+@app.command()
+def rewind(
+    policy: flag.Policy,
+    to: Annotated[str, Option(metavar="TIME", help="How far back: 90m, 2d or 2026-05-04T03:00Z.")],
+    dry_run: flag.DryRun = False,
+    yes: flag.Yes = False,
+    wait: flag.Wait = True,
+    timeout: flag.Timeout = "1m",
+    output: flag.Output = None,
+    namespace: flag.Namespace = None,
+    context: flag.KubeContext = None,
+    kubeconfig: flag.Kubeconfig = None,
+) -> None:
+    """Move a Kafka policy's group back in time, to process records again."""
+    from poisonpolicy.plugin.move import Manner
+    from poisonpolicy.plugin.rewind import run
+
+    spec = {"policy": policy, "action": "Rewind", "to": time_of(to, "--to"), "dryRun": dry_run}
+    run(Target(namespace, context, kubeconfig), spec, Manner(not yes, wait, timeout, output))
 
 
 @app.command()

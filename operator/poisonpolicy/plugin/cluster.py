@@ -54,6 +54,10 @@ class Cluster:
         given = [word for flag, value in flags.items() if value for word in (flag, str(value))]
         return shlex.join(["kubectl", "poison", verb, policy, *given])
 
+    def place(self, policy: str) -> str:
+        """For a question whose answer must not be meant for another cluster."""
+        return f"{self.namespace}/{policy} (context {self.context})"
+
     def get(self, plural: str, name: str) -> Object:
         return self._request("GET", self._path(plural, name))
 

@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
 
 from poisonpolicy.plugin.actions import Action, StalledError, look
 from poisonpolicy.plugin.cluster import ACTIONS, Cluster, Object
@@ -30,7 +31,7 @@ def run(target: Target, spec: Object, manner: Manner) -> None:
         exact = count["examined"] == count["total"] or count["matched"] == spec["limit"]
         if spec["dryRun"] or (exact and not count["matched"]):
             nothing = f"Nothing to {spec['action'].lower()} among {counted(count['total'], 'dead letter')}."
-            _report(counting, count["message"] if spec["dryRun"] else nothing, manner.output)
+            report(counting, count["message"] if spec["dryRun"] else nothing, manner.output)
             return
         _confirm(cluster, spec, count, exact)
         _check_count_stands(cluster, spec, count)
@@ -41,36 +42,36 @@ def run(target: Target, spec: Object, manner: Manner) -> None:
 
     action = Action(cluster, spec, manner.timeout)
     if not manner.wait:
-        _report(action.resource, f"deadletteraction.poisonpolicy.dev/{action.name} created", manner.output)
+        report_creation(action, manner.output)
         return
     try:
         _follow(action, spec)
     except (KeyboardInterrupt, StalledError):
         action.delete()
         done = f"at least {action.status.get('processed', 0):,} {_DONE[spec['action']]}"
-        err.print(line(f"Stopped, with {done}. The rest are still in the dead-letter queue."))
+        err.print(line(f"Stopped, with {done}. The rest are still dead letters."))
         raise
-    if manner.output or action.status["phase"] == "Succeeded":
-        _report(action.resource, action.status["message"], manner.output)
-    action.check()
+    report_end(action, manner.output)
 
 
 def _confirm(cluster: Cluster, spec: Object, count: Object, exact: bool) -> None:
-    where = f"{cluster.namespace}/{spec['policy']} (context {cluster.context})"
     amount = f"{'' if exact else 'at least '}{count['matched']:,} of {counted(count['total'], 'dead letter')}"
     if not exact:
         err.print(
             line(f"Only the oldest {count['examined']:,} could be counted. The action goes through all.")
         )
     warning = " They cannot be brought back." if spec["action"] == "Drop" else ""
-    err.print(line((f"{spec['action']} {amount}", "bold"), f" of {where}?{warning} [y/N] "), end="")
+    question = line((f"{spec['action']} {amount}", "bold"), f" of {cluster.place(spec['policy'])}?{warning}")
+    ask(question, f"nothing was {_DONE[spec['action']]}")
+
+
+def ask(question: Text, otherwise: str) -> None:
+    err.print(question, "[y/N] ", end="")
     answer = sys.stdin.readline()
     if not sys.stdin.isatty():
         err.print()
     if answer.strip().lower() not in ("y", "yes"):
-        raise PluginError(
-            f"nothing was {_DONE[spec['action']]}" + ("" if answer else ". --yes skips the question")
-        )
+        raise PluginError(otherwise + ("" if answer else ". --yes skips the question"))
 
 
 def _check_count_stands(cluster: Cluster, spec: Object, count: Object) -> None:
@@ -108,7 +109,17 @@ def _follow(action: Action, spec: Object) -> None:
                 progress.update(bar, total=total, completed=done, description=safe(text))
 
 
-def _report(resource: Object, text: str, output: Format | None) -> None:
+def report_creation(action: Action, output: Format | None) -> None:
+    report(action.resource, f"deadletteraction.poisonpolicy.dev/{action.name} created", output)
+
+
+def report_end(action: Action, output: Format | None) -> None:
+    if output or action.status["phase"] == "Succeeded":
+        report(action.resource, action.status["message"], output)
+    action.check()
+
+
+def report(resource: Object, text: str, output: Format | None) -> None:
     if output:
         resource["metadata"].pop("managedFields", None)
         show_data(resource, output)

@@ -39,6 +39,9 @@ Kubeconfig = Annotated[
 ]
 Output = Annotated[Format | None, Option("--output", "-o", help="Print data instead of text.")]
 Timeout = Annotated[str, Option(metavar="DURATION", help="How long to wait for the operator to begin.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only count them.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+Wait = Annotated[bool, Option(help="Follow the action to its end.")]
 
 Ids = Annotated[list[str] | None, Option("--id", metavar="ID", help="Only this message. Repeatable.")]
 Causes = Annotated[
@@ -60,7 +63,8 @@ Since = Annotated[
 ]
 Until = Annotated[str | None, Option(metavar="TIME", help="Only if it died before then.")]
 RoutingKey = Annotated[
-    str | None, Option(metavar="KEY", help="Only this original routing key. * and # work as in a binding.")
+    str | None,
+    Option(metavar="KEY", help="Only this routing key, or Kafka key. * and # work as in a binding."),
 ]
 Headers = Annotated[
     list[str] | None, Option("--header", metavar="NAME[=VALUE]", help="Only with this header. Repeatable.")

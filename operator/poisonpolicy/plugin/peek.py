@@ -1,7 +1,8 @@
 """`peek`: dead letters in full."""
 
 import json
-from collections.abc import Iterator
+from base64 import b64decode
+from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
@@ -35,7 +36,7 @@ def _footer(result: Object, limit: int) -> str:
     more = ""
     if result["examined"] < result["total"] and not result["capped"]:
         more = " --limit shows more." if shown == limit else " No more fit in one result."
-    return f"{shown:,} of {dead}. They are still in the queue.{more}"
+    return f"{shown:,} of {dead}. They stay where they are.{more}"
 
 
 def _described(message: Object, full: bool) -> Iterator[Text]:
@@ -45,18 +46,16 @@ def _described(message: Object, full: bool) -> Iterator[Text]:
         for field, noun in (("attempts", "attempt"), ("crashes", "crash"), ("replays", "replay"))
         if message[field]
     ]
-    properties = {name: value for name, value in message["properties"].items() if name != "messageId"}
-    headers = {
-        name: it for name, it in message["headers"].items() if full or not name.startswith(_BROKER_HEADERS)
-    }
+    properties = [(name, it) for name, it in message.get("properties", {}).items() if name != "messageId"]
+    headers = [it for it in _headers(message) if full or not it[0].startswith(_BROKER_HEADERS)]
     omitted = [f"and {message['headersOmitted']:,} too long to list"] if message["headersOmitted"] else []
     fields = {
         "error": [message["error"]] if message["error"] else [],
         "died": [moment(message["deadAt"]) + (f", after {', '.join(charges)}" if charges else "")],
-        "sent to": [f"exchange {message['exchange'] or '(default)'}, key {message['routingKey']}"],
+        "sent to": [_destination(message)],
         "properties": [", ".join(_pairs(properties, full))] if properties else [],
         "headers": [*_pairs(headers, full), *omitted],
-        "body": [counted(message["size"], "byte")],
+        "body": ["none: a tombstone" if message.get("tombstone") else counted(message["size"], "byte")],
     }
     rows = [
         (("" if index else name, "dim"), value)
@@ -68,7 +67,24 @@ def _described(message: Object, full: bool) -> Iterator[Text]:
         yield Text("    ").append(text)
 
 
-def _pairs(values: Object, full: bool) -> Iterator[str]:
-    for name, value in values.items():
+def _destination(message: Object) -> str:
+    if "topic" not in message:
+        return f"exchange {message['exchange'] or '(default)'}, key {message['routingKey']}"
+    key = "no key" if message["rawKey"] is None else f"key {message['routingKey'][:_LONGEST_VALUE]}"
+    return f"topic {message['topic']}, partition {message['partition']}, offset {message['offset']}, {key}"
+
+
+def _headers(message: Object) -> Iterable[tuple[str, object]]:
+    """A Kafka record can have a name more than once."""
+    if "rawHeaders" not in message:
+        return dict(message["headers"]).items()
+    return [
+        (it["name"], it["value"] and b64decode(it["value"]).decode(errors="backslashreplace"))
+        for it in message["rawHeaders"]
+    ]
+
+
+def _pairs(values: Iterable[tuple[str, object]], full: bool) -> Iterator[str]:
+    for name, value in values:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         yield f"{name}={text if full or len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + '...'}"

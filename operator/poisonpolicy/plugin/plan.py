@@ -12,15 +12,17 @@ from poisonpolicy.api.status import NotReadyError
 from poisonpolicy.plugin import manifests
 from poisonpolicy.plugin.errors import PluginError
 from poisonpolicy.plugin.options import Format
-from poisonpolicy.plugin.terminal import Cell, columns, line, show, show_data
+from poisonpolicy.plugin.terminal import Cell, columns, counted, line, show, show_data
 from poisonpolicy.plugin.validation import is_ours, validate
 from poisonpolicy.topology import planner
 from poisonpolicy.topology.desired import desired
+from poisonpolicy.topology.kafka.planner import preview
 from poisonpolicy.topology.objects import Binding, BrokerPolicy, Exchange, Permissions, Put, Queue
 from poisonpolicy.topology.observed import Observed
 from poisonpolicy.topology.users import Users
 
 Plan = dict[str, Any]
+_Sections = dict[str, list[list[Cell]]]
 
 
 def run(paths: list[str], recursive: bool, output: Format | None) -> None:
@@ -30,7 +32,7 @@ def run(paths: list[str], recursive: bool, output: Format | None) -> None:
         found.findings += findings
         if isinstance(resource, PoisonPolicy):
             try:
-                plans.append(_plan(resource))
+                plans.append(_topics(resource) if resource.spec.topic else _plan(resource))
             except NotReadyError as error:
                 found.findings.append(manifest.finding(("spec",), error.message))
     manifests.stop_at_errors(found.findings)
@@ -40,6 +42,27 @@ def run(paths: list[str], recursive: bool, output: Format | None) -> None:
         show_data({"policies": plans}, output)
     else:
         show([text for plan in plans for text in (line(), *_described(plan))][1:])
+
+
+def _topics(policy: PoisonPolicy) -> Plan:
+    topics = [
+        {
+            "name": it.name,
+            "role": role,
+            "partitions": it.partitions,
+            "replicationFactor": it.replicas,
+            "config": dict(it.config),
+        }
+        for role, it in zip(("source", "dead letters", "replays"), preview(policy), strict=True)
+    ]
+    name = policy.metadata.name
+    return {
+        "name": name,
+        "broker": policy.spec.broker.name,
+        "topics": topics,
+        "group": policy.group,
+        "secret": secret_name(name),
+    }
 
 
 def _plan(policy: PoisonPolicy) -> Plan:
@@ -82,7 +105,30 @@ def _plan(policy: PoisonPolicy) -> Plan:
 
 def _described(plan: Plan) -> Iterator[Text]:
     yield line((f"PoisonPolicy {plan['name']}", "bold"), f", on broker {plan['broker']}")
-    sections: dict[str, list[list[Cell]]] = {
+    sections = _topic_sections(plan) if "topics" in plan else _queue_sections(plan)
+    sections["Secret"] = [[plan["secret"]]] if plan["secret"] else []
+    for title, rows in sections.items():
+        if rows:
+            yield line("  ", (title, "cyan"))
+            yield from columns(rows, indent="    ", gap=2)
+
+
+def _topic_sections(plan: Plan) -> _Sections:
+    rows: list[list[Cell]] = [
+        [
+            it["name"],
+            it["role"],
+            counted(it["partitions"], "partition") if it["partitions"] else "the broker's partitions",
+            counted(it["replicationFactor"], "replica"),
+            (", ".join(map("=".join, it["config"].items())), "dim"),
+        ]
+        for it in plan["topics"]
+    ]
+    return {"Topics": rows, "Consumer group": [[plan["group"]]]}
+
+
+def _queue_sections(plan: Plan) -> _Sections:
+    return {
         "Exchanges": [[it["name"], it["type"]] for it in plan["exchanges"]],
         "Queues": [[it["name"], it["type"], _settings(it["arguments"])] for it in plan["queues"]],
         "Bindings": [
@@ -95,12 +141,7 @@ def _described(plan: Plan) -> Iterator[Text]:
         "A broker user for the sidecars": [
             [right, pattern] for right, pattern in (plan["user"] or {}).items()
         ],
-        "Secret": [[plan["secret"]]] if plan["secret"] else [],
     }
-    for title, rows in sections.items():
-        if rows:
-            yield line("  ", (title, "cyan"))
-            yield from columns(rows, indent="    ", gap=2)
 
 
 def _settings(settings: dict[str, Any]) -> Cell:

@@ -43,8 +43,8 @@ def filter_of(
         "causes": causes or None,
         "reasons": reasons or None,
         "error": error,
-        "since": None if since is None else _time(since, "--since"),
-        "until": None if until is None else _time(until, "--until"),
+        "since": None if since is None else time_of(since, "--since"),
+        "until": None if until is None else time_of(until, "--until"),
         "routingKey": routing_key,
         "headers": [dict(zip(("name", "value"), it.split("=", 1), strict=False)) for it in headers or ()]
         or None,
@@ -67,7 +67,7 @@ def seconds_of(text: str, flag: str) -> float:
         raise BadParameter(str(error), param_hint=flag) from None
 
 
-def _time(text: str, flag: str) -> str:
+def time_of(text: str, flag: str) -> str:
     try:
         if days := re.fullmatch("([0-9]{1,4})d", text):
             moment = datetime.now(UTC) - timedelta(days=int(days[1]))

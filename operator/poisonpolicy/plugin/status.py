@@ -15,6 +15,8 @@ from poisonpolicy.plugin.terminal import Cell, age, columns, counted, err, line,
 _WATCH_SECONDS = 2
 _COUNTS = {"DEAD": "deadLetters", "RETRYING": "retrying", "SUSPECTS": "suspects", "BACKLOG": "backlog"}
 
+_Row = tuple[Cell, Cell, Cell]
+
 
 def run(target: Target, name: str | None, everywhere: bool, watch: bool, output: Format | None) -> None:
     cluster = Cluster(target)
@@ -81,7 +83,7 @@ def _problems(policy: Object) -> Iterator[tuple[str, str]]:
     """Each as a reason and its explanation, the worst first."""
     if policy["status"]["observedGeneration"] != policy["metadata"]["generation"]:
         yield "NotReconciled", "The operator has not acted on this version of the policy. Is it running?"
-    for kind in ("Ready", "Consuming"):
+    for kind in ("Ready", "Consuming", "TopicMatches"):
         if (condition := _conditions(policy).get(kind)) and condition["status"] == "False":
             yield condition["reason"], condition["message"]
 
@@ -134,20 +136,16 @@ def _picture(cluster: Cluster, policy: Object) -> Iterator[Text]:
     yield from notes or [line(("Nothing is wrong.", "green"))]
 
 
-def _topology(policy: Object) -> Iterator[tuple[Cell, Cell, Cell]]:
+def _topology(policy: Object) -> Iterator[_Row]:
     spec, consumer = policy["spec"], policy["spec"].get("consumer")
-    queue = spec["queue"].get("name", policy["metadata"]["name"])
-    for binding in spec["queue"]["bindings"]:
-        key = f", key {binding['routingKey']}" if "routingKey" in binding else ""
-        yield binding["exchange"], "", (f"{binding['exchangeType']} exchange{key}", "dim")
-    if spec["queue"]["bindings"]:
-        yield "▼", "", ""
-    yield (queue, "bold"), _count(policy, "backlog", " in backlog"), (f"{spec['queue']['type']} queue", "dim")
+    on_kafka = "topic" in spec
+    name = spec.get("topic" if on_kafka else "queue", {}).get("name", policy["metadata"]["name"])
+    yield from _topic(policy, name) if on_kafka else _queue(policy, name)
 
     attempts = counted(spec["maxRetries"] + 1, "attempt")
     consumers = _count(policy, "consumers", " connected")
     if consumer:
-        pace = "in order" if consumer["ordering"] == "Strict" else f"{consumer['concurrency']} at a time"
+        pace = _pace(consumer, on_kafka)
         yield "├─▶ sidecars", consumers, (f"POST :{consumer['port']}{consumer['path']}, {pace}", "dim")
         waits = f"after {', '.join(consumer['backoff'])}" if consumer["backoff"] else "at once"
         yield "│   ├─↻ retries", _count(policy, "retrying", " waiting"), (waits, "dim")
@@ -160,9 +158,38 @@ def _topology(policy: Object) -> Iterator[tuple[Cell, Cell, Cell]]:
     else:
         yield "├─▶ the app's client", consumers, ("the broker counts deliveries", "dim")
         when = f"after {attempts} or a rejection"
-    dead_letter = spec["deadLetter"]
-    dead_letter_queue = dead_letter.get("queue", f"{queue}.dlq")
-    yield (f"└─▶ {dead_letter_queue}", "bold"), _count(policy, "deadLetters", " dead"), (when, "dim")
+    dead_letter, status = spec["deadLetter"], policy["status"]
+    # A topic's default name can have a hash in it, which only the operator works out.
+    expected = (
+        dead_letter.get("topic", "dead letters") if on_kafka else dead_letter.get("queue", f"{name}.dlq")
+    )
+    dead_letters = status.get("deadLetterQueue", expected)
+    yield (f"└─▶ {dead_letters}", "bold"), _count(policy, "deadLetters", " dead"), (when, "dim")
     if "exchange" in dead_letter:
-        copies = f"gets a copy of each, key {dead_letter.get('routingKey', queue)}"
+        copies = f"gets a copy of each, key {dead_letter.get('routingKey', name)}"
         yield f"    └─▶ {dead_letter['exchange']}", "", (copies, "dim")
+    if "replayTopic" in status:
+        yield f"    └─▶ {status['replayTopic']}", "", ("replays, for this group alone", "dim")
+
+
+def _queue(policy: Object, name: str) -> Iterator[_Row]:
+    queue = policy["spec"].get("queue", {"bindings": [], "type": "quorum"})
+    for binding in queue["bindings"]:
+        key = f", key {binding['routingKey']}" if "routingKey" in binding else ""
+        yield binding["exchange"], "", (f"{binding['exchangeType']} exchange{key}", "dim")
+    if queue["bindings"]:
+        yield "▼", "", ""
+    yield (name, "bold"), _count(policy, "backlog", " in backlog"), (f"{queue['type']} queue", "dim")
+
+
+def _topic(policy: Object, name: str) -> Iterator[_Row]:
+    group = policy["spec"]["topic"].get("group", policy["metadata"]["name"])
+    yield (name, "bold"), _count(policy, "backlog", " in backlog"), (f"topic, read by group {group}", "dim")
+
+
+def _pace(consumer: Object, on_kafka: bool) -> str:
+    ordering = consumer.get("ordering", "Strict" if on_kafka else "None")
+    if ordering == "Strict" and not on_kafka:
+        return "in order"
+    order = {"Strict": ", each partition in order", "Key": ", each key in order"}.get(ordering, "")
+    return f"{consumer['concurrency']} at a time{order}"

@@ -74,8 +74,6 @@ def validate(manifest: Manifest) -> tuple[Model | None, list[Finding]]:
     if (model := _MODELS.get(body["kind"])) is None:
         return None, [manifest.finding(("kind",), f"must be one of {', '.join(_MODELS)}")]
     faults = [*_unknown_fields(body, _schemas()[body["kind"]], ())]
-    if model is DeadLetterAction and isinstance(spec := body.get("spec"), dict) and not spec.get("all"):
-        faults += _blanks(spec.get("filter", {}), ("spec", "filter"))
     metadata = body.get("metadata") or {}
     if isinstance(metadata, dict):
         metadata = {key: value for key, value in metadata.items() if value not in ("", None)}
@@ -118,15 +116,6 @@ def _unknown_fields(value: Any, schema: dict[str, Any], path: FieldPath) -> Iter
                 close = get_close_matches(name[:100], known, 1)
                 hint = f"Did you mean {close[0]}?" if close else f"The fields here are {', '.join(known)}"
                 yield (*path, name), f"is not a known field. {hint}"
-
-
-def _blanks(value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
-    """Stricter than the API server, which drops a key with no value before any rule sees it."""
-    if value is None:
-        yield path, "is blank, so it would be ignored and select more. Remove it, or quote a value with #"
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _blanks(item, (*path, key))
 
 
 def _fault(error: ErrorDetails, within: FieldPath) -> tuple[FieldPath, str]:

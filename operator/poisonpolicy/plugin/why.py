@@ -50,7 +50,7 @@ def _report(cluster: Cluster, result: Object) -> Iterator[Text]:
         rows: list[tuple[str, Cell]] = [
             ("first", moment(group["first"])),
             ("last", moment(group["last"])),
-            ("example", f"{example['id']}, key {example['routingKey']}"),
+            ("example", example["id"] + (f", key {_short(key)}" if (key := example["routingKey"]) else "")),
             *([("", _short(example["error"]))] if example["error"] != group["pattern"] else []),
             ("", bodies.summary(example)),
             ("select", (flags_of(group["filter"]), "cyan")),

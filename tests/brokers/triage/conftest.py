@@ -4,16 +4,19 @@ from uuid import uuid4
 
 import pytest
 
-from poisonpolicy.api.action import ActionSpec, Cursor
+from poisonpolicy.api.action import Cursor
 from poisonpolicy.api.broker import RabbitMQSpec
 from poisonpolicy.brokers.rabbitmq.browsing import browse, count_all
 from poisonpolicy.brokers.rabbitmq.login import Login
-from poisonpolicy.brokers.rabbitmq.moving import Move, Progress
+from poisonpolicy.brokers.rabbitmq.moving import Move
 from poisonpolicy.brokers.rabbitmq.reading import WINDOW, DeadLetterQueue
+from poisonpolicy.triage.desk import Progress
 from poisonpolicy.triage.filters import selector
 from poisonpolicy.triage.findings import Messages
+from tests.brokers.triage.shelves import QueueShelf, TopicShelf
 from tests.support.rig import open_rig
 from tests.support.topology import broker_spec, policy_of, provision
+from tests.support.triage import action_spec
 
 BINDINGS = [{"exchange": "shop", "routingKey": "orders.*"}]
 
@@ -30,7 +33,7 @@ class Desk:
         )
 
     def peek(self, limit=10, **wanted):
-        spec = ActionSpec.model_validate({"policy": "orders", "action": "Replay", "filter": wanted or None})
+        spec = action_spec(filter=wanted or None)
         findings = Messages(limit)
         asyncio.run(browse(self.queue, selector(spec.filter), findings))
         return findings.result()["messages"]
@@ -43,7 +46,7 @@ class Desk:
         async def nothing():
             pass
 
-        spec = ActionSpec.model_validate({"policy": "orders", "action": "Replay"} | spec)
+        spec = action_spec(**spec)
         return Move(spec, progress, began or datetime.now(UTC), b"key", save or nothing, resumed)
 
     def finish(self, move):
@@ -71,3 +74,16 @@ def desk(rig):
 def client_desk(rig):
     """Of a policy whose app has its own client."""
     return Desk(rig, {"queue": {"bindings": BINDINGS}, "maxRetries": 1, "deadLetter": {"exchange": "audit"}})
+
+
+@pytest.fixture
+def topic_shelf(kafka_rig):
+    """Of a Kafka policy."""
+    return TopicShelf(kafka_rig)
+
+
+@pytest.fixture(params=["rabbitmq", pytest.param("kafka", marks=pytest.mark.kafka)])
+def shelf(request):
+    if request.param == "kafka":
+        return request.getfixturevalue("topic_shelf")
+    return QueueShelf(request.getfixturevalue("rig"), request.getfixturevalue("desk").queue)

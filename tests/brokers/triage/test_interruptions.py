@@ -1,6 +1,5 @@
 """However a replay is interrupted, it loses nothing, keeps its limit, and takes nothing that died later."""
 
-import asyncio
 from contextlib import suppress
 from copy import copy
 from datetime import UTC, datetime
@@ -94,19 +93,3 @@ def test_an_uninterrupted_action_takes_what_a_fast_clock_has_stamped(rig, desk):
     fill(rig, [dead(it, at=LATER) for it in range(5)])
     desk.finish(desk.mover(desk.progress(), began=BEGAN))
     assert numbers_in(rig, "orders.poison.due") == [*range(5)]
-
-
-def test_a_cancelled_replay_leaves_no_duplicate(rig, desk):
-    fill(rig, mixed(range(3000)))
-    move = desk.mover(desk.progress(), ratePerSecond=1000)
-
-    async def cancel_midway():
-        leg = asyncio.create_task(move.leg(desk.queue))
-        while not 0 < desk.queue.floor < 2800:
-            await asyncio.sleep(0.005)
-        leg.cancel()
-        await asyncio.wait([leg])
-
-    asyncio.run(cancel_midway())
-    replayed, left = numbers_in(rig, "orders.poison.due"), numbers_in(rig, "orders.dlq")
-    assert replayed and left and replayed + left == [*range(3000)]

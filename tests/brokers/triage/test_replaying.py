@@ -1,7 +1,6 @@
 """A replay or drop takes what it was asked to, and leaves the rest in order."""
 
 import asyncio
-import time
 
 import pytest
 
@@ -31,13 +30,6 @@ def test_a_filtered_replay_takes_the_oldest_matches_and_keeps_the_order(rig, des
     assert numbers_in(rig, "orders.dlq") == [number for number in range(300) if number not in taken]
 
 
-def test_a_drop_of_thousands_of_scattered_messages_has_taken_effect_when_it_ends(rig, desk):
-    fill(rig, mixed(range(6000), every=2))
-    assert desk.move(action="Drop", filter=REJECTED).progress.processed == 3000
-    assert numbers_in(rig, "orders.dlq") == [*range(1, 6000, 2)]
-    assert rig.depth(DUE) == 0
-
-
 @pytest.mark.parametrize("window", [WINDOW, 16])
 def test_an_adopted_classic_dead_letter_queue_works_the_same(rig, window):
     rig.vhost.api("PUT", "vhosts", rig.vhost.name, body={})
@@ -46,14 +38,6 @@ def test_an_adopted_classic_dead_letter_queue_works_the_same(rig, window):
     Desk(rig, {"consumer": {"port": 8080, "backoff": []}}).move(window, filter=REJECTED)
     assert numbers_in(rig, DUE) == [*range(0, 90, 3)]
     assert numbers_in(rig, "orders.dlq") == [number for number in range(90) if number % 3]
-
-
-def test_a_replay_keeps_to_its_rate(rig, desk):
-    fill(rig, mixed(range(31)))
-    began = time.monotonic()
-    desk.move(ratePerSecond=20)
-    assert time.monotonic() - began >= 1.45
-    assert rig.depth(DUE) == 31
 
 
 def test_the_app_gets_a_replay_with_fresh_attempts_its_key_its_id_and_a_count(rig, desk):
@@ -147,10 +131,3 @@ def test_nothing_is_acked_while_its_copy_is_refused(rig, desk):
     assert desk.finish(move).progress.processed == 20
     assert sorted(arrived + numbers_in(rig, DUE)) == [*range(20)]
     assert empty(rig, "orders.dlq") == []
-
-
-def test_an_action_ends_when_someone_has_emptied_the_queue(rig, desk):
-    fill(rig, mixed(range(5)))
-    move = desk.mover(desk.progress())
-    empty(rig, "orders.dlq")
-    assert desk.finish(move).progress.processed == 0

@@ -1,18 +1,9 @@
 """Peeks and dry runs: a reading that acks nothing."""
 
-from dataclasses import dataclass
-
 from poisonpolicy.brokers.rabbitmq.reading import WINDOW_BYTES, DeadLetterQueue
+from poisonpolicy.triage.desk import Extent
 from poisonpolicy.triage.filters import Test
 from poisonpolicy.triage.findings import Count
-
-
-@dataclass(frozen=True, slots=True)
-class Extent:
-    total: int
-    examined: int
-    # The queue goes on beyond what one reading can hold, and more may match there.
-    capped: bool = False
 
 
 async def count_all(queue: DeadLetterQueue) -> int:

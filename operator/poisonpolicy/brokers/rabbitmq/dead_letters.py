@@ -10,7 +10,7 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from poisonpolicy.brokers.rabbitmq import letters
-from poisonpolicy.brokers.rabbitmq.deaths import UNKNOWN, Death, read_death
+from poisonpolicy.brokers.rabbitmq.deaths import Death, read_death
 from poisonpolicy.brokers.rabbitmq.frames import Delivery
 from poisonpolicy.brokers.rabbitmq.letters import Copy, Letter
 from poisonpolicy.brokers.rabbitmq.properties import (
@@ -24,7 +24,7 @@ from poisonpolicy.brokers.rabbitmq.properties import (
 )
 from poisonpolicy.topology.names import Names
 from poisonpolicy.triage.filters import died_after
-from poisonpolicy.triage.record import format_time
+from poisonpolicy.triage.record import SHOWN_HEADER_BYTES, UNKNOWN, format_time, read_time, readable
 from poisonpolicy.verdict.events import History
 
 _X_DEATH = b"x-death"
@@ -36,7 +36,6 @@ _NUMERIC_FIELDS = ("delivery_mode", "priority", "timestamp")
 _VERDICT_MARKS = (letters.REASON, letters.ERROR, letters.FIRST_FAILED_AT, letters.DEAD_AT, _PRIORITY)
 _MOST_REPLAYS = 2**31
 _LONGEST_TEXT = 4096
-_SHOWN_HEADER_BYTES = 32 * 1024
 
 
 class DeadLetter:
@@ -82,7 +81,7 @@ class DeadLetter:
     @property
     def id(self) -> str:
         """A message with no id is named after its content, so that a filter can find it again."""
-        return _text(self._letter.id[:255]) if self._named else f"unnamed-{self.fingerprint(b'', 8).hex()}"
+        return readable(self._letter.id[:255]) if self._named else f"unnamed-{self.fingerprint(b'', 8).hex()}"
 
     @property
     def error(self) -> str:
@@ -90,11 +89,11 @@ class DeadLetter:
 
     @property
     def dead_at(self) -> datetime | None:
-        return self._death.time if self._death else _time(self._mark(letters.DEAD_AT))
+        return self._death.time if self._death else read_time(self._mark(letters.DEAD_AT))
 
     @property
     def routing_key(self) -> str:
-        return _text(self._letter.subject[:255])
+        return readable(self._letter.subject[:255])
 
     @property
     def body(self) -> bytes:
@@ -111,7 +110,7 @@ class DeadLetter:
     def header_values(self, name: str) -> list[str | None]:
         wanted = name.encode()
         texts = (as_text(value) for its, value in self._letter.headers if its == wanted)
-        return [None if text is None else _text(text) for text in texts]
+        return [None if text is None else readable(text) for text in texts]
 
     def fingerprint(self, key: bytes, size: int) -> bytes:
         """The same on every delivery, though the broker adds counters and may sort the headers."""
@@ -127,19 +126,19 @@ class DeadLetter:
 
     def details(self) -> dict[str, Any]:
         letter, counted = self._letter, bool(self._letter.marks)
-        headers, room = {}, _SHOWN_HEADER_BYTES
+        headers, room = {}, SHOWN_HEADER_BYTES
         for name, value in letter.headers:
             if len(name) + len(value) <= room:
                 room -= len(name) + len(value)
-                headers[_text(name)] = _as_json(value)
+                headers[readable(name)] = _as_json(value)
         return {
-            "exchange": _text(letter.exchange[:255]),
+            "exchange": readable(letter.exchange[:255]),
             "attempts": letter.history.attempts if counted else None,
             "crashes": letter.history.crashes if counted else None,
             "replays": self.replays,
-            "firstFailedAt": format_time(_time(self._mark(letters.FIRST_FAILED_AT))),
+            "firstFailedAt": format_time(read_time(self._mark(letters.FIRST_FAILED_AT))),
             "properties": {
-                to_camel(name): int.from_bytes(value) if name in _NUMERIC_FIELDS else _text(value)
+                to_camel(name): int.from_bytes(value) if name in _NUMERIC_FIELDS else readable(value)
                 for name, value in letter.fields.items()
             },
             "headers": headers,
@@ -192,22 +191,10 @@ class DeadLetter:
         letter.headers = [it for it in letter.headers if not it[0].startswith(_DEATH_HEADERS)]
 
     def _mark(self, name: bytes) -> str:
-        return _text((as_text(self._marks[name]) or b"")[:_LONGEST_TEXT]) if name in self._marks else ""
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="backslashreplace")
-
-
-def _time(text: str) -> datetime | None:
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(text)
-        if moment.tzinfo and 1 < moment.year < 9999:
-            return moment
-    return None
+        return readable((as_text(self._marks[name]) or b"")[:_LONGEST_TEXT]) if name in self._marks else ""
 
 
 def _as_json(value: bytes) -> Any:
     if (text := as_text(value)) is None:
         return None
-    return _text(text) if value[:1] in b"Sx" else json.loads(text, parse_constant=str)
+    return readable(text) if value[:1] in b"Sx" else json.loads(text, parse_constant=str)

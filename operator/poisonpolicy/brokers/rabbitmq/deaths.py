@@ -9,8 +9,7 @@ import pika.data
 import pika.exceptions
 
 from poisonpolicy.topology.names import owner_of
-
-UNKNOWN = "unknown"
+from poisonpolicy.triage.record import UNKNOWN
 
 _EXPLANATIONS = {
     "delivery_limit": "delivered more often than queue {} allows",

@@ -9,15 +9,16 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-from poisonpolicy.api.action import ActionSpec, Cursor, Verb
+from poisonpolicy.api.action import ActionSpec, Verb
+from poisonpolicy.brokers.pacing import Pace, Turns
 from poisonpolicy.brokers.rabbitmq.dead_letters import DeadLetter
 from poisonpolicy.brokers.rabbitmq.forwarding import IN_FLIGHT, Forwarder, TooLargeError, open_replay_route
 from poisonpolicy.brokers.rabbitmq.link import LinkError
 from poisonpolicy.brokers.rabbitmq.reading import BUFFER_BYTES, DeadLetterQueue, Reader
+from poisonpolicy.triage.desk import BlockedError, Progress
 from poisonpolicy.triage.filters import died_after, selector_of
 from poisonpolicy.triage.ledger import FINGERPRINT_BYTES, Fate, Ledger
 
@@ -31,21 +32,8 @@ _ALWAYS_HELD = 4000
 _WIND_DOWN_SECONDS = 5
 # A longer wait for the next leg is an interruption.
 _PAUSE_SECONDS = 5
-_TURN_SECONDS = 0.01
 
 _Batch = list[tuple[Fate, bytes, DeadLetter]]
-
-
-class BlockedError(Exception):
-    """The action cannot get any further."""
-
-
-@dataclass(slots=True)
-class Progress:
-    cursor: Cursor
-    # Of the messages that were dead at the start, how many are still to be looked at.
-    unread: int
-    processed: int
 
 
 class Move:
@@ -70,7 +58,7 @@ class Move:
         self._key = key
         self._save = save
         self._refusals: Counter[bytes] = Counter()
-        self._next_take_at = 0.0
+        self._pace = Pace(spec.rate_per_second) if spec.rate_per_second else None
         # The queue may have been emptied and refilled meanwhile, so the count alone no longer tells which
         # messages are old. Until then no clock is asked, since a sidecar's may be ahead of ours.
         self._interrupted = resumed
@@ -175,13 +163,11 @@ class Move:
     async def _carry_out(
         self, queue: DeadLetterQueue, reader: Reader, forwarder: Forwarder, batch: _Batch
     ) -> None:
-        yield_at = 0.0
+        turns = Turns()
         for fate, fingerprint, letter in batch:
-            if fate is Fate.TAKE and self._spec.rate_per_second:
-                await self._keep_pace(self._spec.rate_per_second)
-            if time.monotonic() > yield_at:
-                await asyncio.sleep(0)
-                yield_at = time.monotonic() + _TURN_SECONDS
+            if fate is Fate.TAKE and self._pace:
+                await self._pace.wait()
+            await turns.give_way()
             if forwarder.needs_a_wait:
                 await forwarder.until_in_flight(IN_FLIGHT // 2)
             if not reader.link.is_open:
@@ -194,14 +180,6 @@ class Move:
             else:
                 plainly = fingerprint in self._refusals
                 forwarder.replay(letter, fingerprint, partial(self._remove, queue, letter), plainly)
-
-    async def _keep_pace(self, rate: int) -> None:
-        """Only a turn's worth of lost time is made up for, so a pause is not followed by a burst."""
-        now = time.monotonic()
-        due = max(self._next_take_at, now - _TURN_SECONDS)
-        self._next_take_at = due + 1 / rate
-        if due > now:
-            await asyncio.sleep(due - now)
 
     def _note(self, ledger: Ledger, unsettled: int) -> None:
         progress = self.progress

@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.brokers.pacing import Turns
 from poisonpolicy.brokers.rabbitmq.dead_letters import DeadLetter
 from poisonpolicy.brokers.rabbitmq.frames import Delivery
 from poisonpolicy.brokers.rabbitmq.link import Endpoint, Link, LinkError, dial
@@ -27,7 +28,6 @@ WINDOW_BYTES = 256 * 2**20
 BUFFER_BYTES = 16 * 2**20
 
 _IDLE_SECONDS = 1
-_TURN_SECONDS = 0.01
 _VACANCY_SECONDS = 5
 _POLL_SECONDS = 0.02
 _BARRIER_SECONDS, _LAST_ACKS_SECONDS = 60, 0.3
@@ -113,7 +113,7 @@ class Reader:
         self._consumer: str | None = None
         self._received = 0
         self._discarding = False
-        self._yield_at = 0.0
+        self._turns = Turns()
 
     async def start(self, window: int) -> None:
         self.prefetch = min(window, self.depth)
@@ -125,10 +125,7 @@ class Reader:
         """None once all that the queue had at the start is read, or someone else has emptied it."""
         if self.count == self.depth or not (self._inbox or await self._wait()):
             return None
-        if time.monotonic() > self._yield_at:
-            # The webhook and the controllers share this event loop.
-            await asyncio.sleep(0)
-            self._yield_at = time.monotonic() + _TURN_SECONDS
+        await self._turns.give_way()
         delivery = self._inbox.popleft()
         self.count += 1
         self.bytes += len(delivery.body) + len(delivery.properties)
