@@ -30,12 +30,12 @@ IDLE_SECONDS = 10
 LONG_RUN = Shape(messages=1_000_000)
 
 
-def start_and_idle(bench, contenders):
+def start_and_idle(bench, contenders, shape, stage):
     """One round. Returns each contender's result by its name."""
-    shape, started, results = Shape(), {}, {}
+    started, results = {}, {}
     with ExitStack() as stack:
         for name, contender in contenders.items():
-            rig, nginx, forwarder = stack.enter_context(staged(bench, contender, shape))
+            rig, nginx, forwarder = stack.enter_context(stage(bench, contender, shape))
             shape.publish(rig, [0])
             spawned_at = time.time()
             started[name] = forwarder, stack.enter_context(running(forwarder))
@@ -66,7 +66,7 @@ def rss_by_tenths(bench):
 
 def run(bench):
     contenders = with_peers()
-    rounds = [start_and_idle(bench, contenders) for _ in range(bench.rounds)]
+    rounds = [start_and_idle(bench, contenders, Shape(), staged) for _ in range(bench.rounds)]
     print_results("Contender", {name: [results[name] for results in rounds] for name in contenders})
     readings = rss_by_tenths(bench)
     print_table(["Messages", *map(number, readings)], [["RSS MiB", *map(number, readings.values())]])

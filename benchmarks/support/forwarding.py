@@ -33,7 +33,7 @@ class Shape:
 
     @property
     def path(self):
-        return "/whole" if self.body_bytes > 16 * 1024 else "/"
+        return "/whole" if self.body_bytes > 16 * 1024 and self.odd_kind == "usual" else "/"
 
     def apply(self, rig, name="orders"):
         rig.policy(

@@ -11,7 +11,7 @@ NUMBER_DIGITS = 8
 LOG_NAME = "done.log"
 _LINE_BYTES = len("1700000000.000 \n") + NUMBER_DIGITS
 
-# nginx cannot sleep, so a slow message waits 100 ms for a server that never answers. And `return` answers
+# nginx cannot sleep, so a slow message waits for a server that never answers. And `return` answers
 # before the body has arrived, so /whole first passes the request to itself, which makes it read the body.
 # Dapr has a dot in the names of its headers, which only an `if` can spell.
 _CONFIG = """
@@ -36,8 +36,9 @@ http {{
         if ($http_metadata.number ~ (.+)) {{ set $dapr_number $1; }}
         location /dapr/ {{ return 404; }}
         location / {{
-            proxy_connect_timeout 100ms;
-            proxy_read_timeout 100ms;
+            proxy_connect_timeout {slow_ms}ms;
+            proxy_read_timeout {slow_ms}ms;
+            proxy_pass_request_body off;
             error_page 504 = @late;
             if ($fails) {{ return 500; }}
             if ($http_x_message_kind != slow) {{ return 204; }}
@@ -58,7 +59,7 @@ http {{
 
 
 class Nginx:
-    """Answers 204. By the header `kind`: `flaky` gets a 500 at its first attempt, and `slow` takes 100 ms."""
+    """Answers 204. By the header `kind`: `flaky` gets a 500 at its first attempt, and `slow` comes late."""
 
     def __init__(self, folder):
         self.port = free_port()
@@ -75,7 +76,7 @@ class Nginx:
 
 
 @contextmanager
-def open_nginx(folder):
+def open_nginx(folder, slow_ms=100):
     nginx = Nginx(folder)
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     with socket.create_server((LOOPBACK, 0)) as silent:
@@ -83,6 +84,7 @@ def open_nginx(folder):
             folder=folder,
             log=folder / LOG_NAME,
             port=nginx.port,
+            slow_ms=slow_ms,
             silent_port=silent.getsockname()[1],
             temporary_paths=" ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds),
         )
