@@ -5,6 +5,7 @@ docs/kafka-delivery.md describes the marks. They are a stored format: copies mus
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 from poisonpolicy.verdict.events import History, Reason
@@ -31,6 +32,9 @@ _LONGEST_KEY = 1900
 _RECORD_OVERHEAD, _HEADER_OVERHEAD = 500, 160
 _CLEAN = History()
 _NO_MARKS: Mapping[str, bytes] = {}
+# For a name that is not UTF-8, the client both raises and returns a broken list. A plain call stops looking
+# for the error once Python has specialised it, and the list would then crash the process.
+_headers_of = methodcaller("headers")
 
 Header = tuple[str, bytes | None]
 
@@ -91,7 +95,7 @@ class Letter:
         self.content_type: bytes | None = None
         self.readable = True
         try:
-            self.headers: list[Header] = record.headers() or []
+            self.headers: list[Header] = _headers_of(record) or []
         except (SystemError, UnicodeDecodeError):
             # A name that is not UTF-8. The client has kept a broken list, and a second call would crash.
             self.headers, self.readable = [], False
