@@ -54,6 +54,11 @@ class Backend(Protocol):
 
     async def survey(self, broker: MessageBroker) -> Survey: ...
 
+    async def survey_for_new(
+        self, broker: MessageBroker, new: Sequence[PoisonPolicy], everyone: Sequence[PoisonPolicy]
+    ) -> Survey | None:
+        """A quicker look that is good only to `reconcile` the `new`, none of which is evicted. Or None."""
+
     async def count(self, outcomes: Sequence[Outcome], *, afresh: bool) -> Mapping[str, Counts]:
         """Everything but dead letters. Unless `afresh`, what was listed for an earlier count will do."""
 

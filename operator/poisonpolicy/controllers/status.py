@@ -13,6 +13,7 @@ from poisonpolicy.controllers.conditions import Counts, broker_status, policy_st
 from poisonpolicy.controllers.events import warn
 from poisonpolicy.controllers.outcome import Outcome
 from poisonpolicy.controllers.pacing import Pace
+from poisonpolicy.controllers.sharing import for_each, rest_after
 from poisonpolicy.controllers.topology import TopologyController
 from poisonpolicy.kube.client import KubernetesError, timestamp
 from poisonpolicy.kube.resources import Resources
@@ -21,8 +22,9 @@ from poisonpolicy.kube.store import Key
 # Both grow with the number of policies, so that counting takes a bounded share of the time.
 _DEAD_LETTER_SECONDS, _DEAD_LETTER_SECONDS_EACH = 1.0, 0.03
 _LISTING_SECONDS, _LISTING_SECONDS_EACH = 3.0, 0.05
-# The time between two counts of dead letters stays at this for as long as half that share allows.
+# The time between two counts of dead letters stays at this for as long as a third of that share allows.
 _PROMPT_DEAD_LETTER_SECONDS = 3.0
+_WRITES_AT_ONCE = 8
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +59,11 @@ class StatusController:
             outcomes = dict(self._topology.outcomes)
             self._tallies = {it.uid: self._tallies.get(it.uid) or _Tally() for it in outcomes.values()}
             share = _DEAD_LETTER_SECONDS_EACH * len(outcomes)
-            interval = max(_DEAD_LETTER_SECONDS, min(share, _PROMPT_DEAD_LETTER_SECONDS), share / 2)
+            interval = max(_DEAD_LETTER_SECONDS, min(share, _PROMPT_DEAD_LETTER_SECONDS), share / 3)
             await self._count(list(outcomes.values()), interval)
             await self._publish_broker()
-            for key, outcome in outcomes.items():
-                await self._publish(key, outcome)
+            await for_each(outcomes.items(), lambda it: self._publish(*it), at_once=_WRITES_AT_ONCE)
+            await rest_after(len(outcomes))
             with suppress(TimeoutError):
                 async with asyncio.timeout(max(0.1, self._swept_at + interval - time.monotonic())):
                     await news.wait()

@@ -2,6 +2,7 @@
 
 A pass takes one look at the broker and reconciles the policies that are due against it: those that changed,
 those that are not ready and, every so often, all of them, which is how drift is found.
+That look takes seconds on a broker with many policies, so a few new ones get a narrower look of their own.
 """
 
 import asyncio
@@ -24,6 +25,7 @@ from poisonpolicy.controllers.metrics import PASS_SECONDS
 from poisonpolicy.controllers.outcome import Outcome, Placed, Problem
 from poisonpolicy.controllers.policy import FINALIZER, deletes_queues, set_finalizer
 from poisonpolicy.controllers.rabbitmq.backend import RabbitMQBackend
+from poisonpolicy.controllers.sharing import for_each
 from poisonpolicy.controllers.tenants import admit
 from poisonpolicy.kube.client import KubernetesError
 from poisonpolicy.kube.resources import Resources
@@ -33,7 +35,9 @@ from poisonpolicy.topology.access import check_access
 # A look costs in proportion to the policies, so the time between two grows with them, up to a limit.
 _RESYNC_SECONDS, _RESYNC_SECONDS_EACH, _LONGEST_RESYNC_SECONDS = 10.0, 0.05, 40.0
 _FIRST_RETRY_SECONDS = 0.5
-_AT_ONCE = 4
+_AT_ONCE = 32
+# A narrow look is worth its requests if there are this many policies for each new one.
+_POLICIES_FOR_A_NEWCOMER = 10
 
 # With the broker or its Secret gone, nothing can be deleted, and waiting would hang a namespace's deletion.
 _OUT_OF_REACH_FOR_GOOD = (Reason.BROKER_NOT_FOUND, Reason.SECRET_NOT_FOUND, Reason.VHOST_NOT_FOUND)
@@ -85,7 +89,9 @@ class TopologyController:
                     max(_RESYNC_SECONDS, _RESYNC_SECONDS_EACH * len(items)), _LONGEST_RESYNC_SECONDS
                 )
                 with PASS_SECONDS.time():
-                    await self._pass(broker, items, interval)
+                    welcomed = await self._welcome(broker, items)
+                    if not welcomed or self._is_anything_due(items, interval):
+                        await self._pass(broker, items, interval)
                 if not (broker or items or self._woken.is_set()):
                     return
                 retry = min(retry * 2, interval) if self._unfinished else _FIRST_RETRY_SECONDS
@@ -97,6 +103,33 @@ class TopologyController:
         finally:
             if self._last_backend:
                 await self._last_backend.close()
+
+    async def _welcome(self, broker: Stored[MessageBroker] | None, items: list[Stored[PoisonPolicy]]) -> bool:
+        """Reconcile the new policies, if they are few and a narrow look will do. Return whether it did."""
+        new = [item for item in items if item.key not in self.outcomes]
+        if not (broker and self.backend and 0 < len(new) * _POLICIES_FOR_A_NEWCOMER <= len(items)):
+            return False
+        if self.broker_outcome != Outcome(broker.uid, broker.generation):
+            return False
+        try:
+            admitted, refused = admit(items, broker.model)
+            if any(item.deleting or item.key in refused for item in new):
+                return False
+            survey = await self.backend.survey_for_new(broker.model, [item.model for item in new], admitted)
+        except NotReadyError:
+            # The full look will meet it too, and report it.
+            return False
+        if survey:
+            await for_each(new, lambda item: self._reconcile(item, survey, None, []), at_once=_AT_ONCE)
+        return survey is not None
+
+    def _is_anything_due(self, items: list[Stored[PoisonPolicy]], interval: float) -> bool:
+        return (
+            self._unfinished
+            or time.monotonic() - self._resynced_at >= interval
+            or len(self.outcomes) != len(items)
+            or any(item.deleting or not self._is_in_place(item) for item in items)
+        )
 
     async def _pass(
         self, broker: Stored[MessageBroker] | None, items: list[Stored[PoisonPolicy]], interval: float
@@ -128,16 +161,10 @@ class TopologyController:
         self._report_broker(broker, None)
         if resync:
             self._resynced_at = now
-        pending = iter(due)
         lost: list[NotReadyError] = []
-
-        async def work() -> None:
-            for item in pending:
-                await self._reconcile(item, survey, evicted.get(item.key), lost)
-
-        async with asyncio.TaskGroup() as workers:
-            for _ in range(_AT_ONCE):
-                workers.create_task(work())
+        await for_each(
+            due, lambda it: self._reconcile(it, survey, evicted.get(it.key), lost), at_once=_AT_ONCE
+        )
         if not lost:
             try:
                 await survey.tidy(self.outcomes)

@@ -11,6 +11,7 @@ from poisonpolicy.controllers.actions import ActionController
 from poisonpolicy.controllers.conditions import Counts
 from poisonpolicy.controllers.metrics import StateMetrics
 from poisonpolicy.controllers.outcome import Outcome
+from poisonpolicy.controllers.sharing import rest_after
 from poisonpolicy.controllers.status import StatusController
 from poisonpolicy.controllers.tenants import broker_key
 from poisonpolicy.controllers.topology import TopologyController
@@ -57,6 +58,7 @@ class Writers:
                     rewinds = requested((it.spec, it.status) for it in resources.actions)
                     for key, (topology, _) in self._brokers.items():
                         topology.assign(assigned[key], rewinds)
+                    await rest_after(sum(map(len, assigned.values())))
                     await resources.changed.wait()
         finally:
             REGISTRY.unregister(metrics)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -25,6 +25,15 @@ def _grouped(items: Iterable[_T], key: Callable[[_T], str | None]) -> Mapping[st
 def by_owner(queues: Iterable[Queue]) -> Mapping[str | None, Sequence[Queue]]:
     """The private queues of each work queue; empty for any other name."""
     return _grouped(queues, lambda queue: owner_of(queue.name))
+
+
+@dataclass(frozen=True, slots=True)
+class Named:
+    """What to ask for, in a look that is not at everything."""
+
+    queues: Collection[str]
+    exchanges: Collection[str]
+    users: Collection[str]
 
 
 @dataclass(frozen=True)

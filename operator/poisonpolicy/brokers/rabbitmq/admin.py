@@ -4,9 +4,9 @@ Objects go through the management API, which takes every name that the broker do
 """
 
 import asyncio
-from collections.abc import Iterable
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from poisonpolicy.api.pauses import CAUSE_PROPERTY, QUEUE_PROPERTY, RELEASE_PROPERTY, PauseCause
@@ -14,6 +14,7 @@ from poisonpolicy.api.status import NotReadyError, Reason
 from poisonpolicy.brokers.rabbitmq.gauge import Gauge
 from poisonpolicy.brokers.rabbitmq.login import Login
 from poisonpolicy.brokers.rabbitmq.management import Management, NotFoundError
+from poisonpolicy.brokers.rabbitmq.window import Window
 from poisonpolicy.topology.objects import (
     Binding,
     BrokerObject,
@@ -29,7 +30,7 @@ from poisonpolicy.topology.objects import (
     Step,
     User,
 )
-from poisonpolicy.topology.observed import Observed
+from poisonpolicy.topology.observed import Named, Observed
 from poisonpolicy.topology.tenancy import claim_parameter
 
 _QUEUE_QUERY = (
@@ -59,19 +60,47 @@ class Admin:
         self.login = login
         self.gauge = Gauge(login)
         self.version: str | None = None
-        self._sees_connections = False
+        self._sees_connections = self._is_administrator = False
         self._vhost = login.spec.vhost
         self._api = Management(login)
         # Each change of a policy makes the broker match every queue anew, and two such runs can interleave.
         self._policy_turn = asyncio.Lock()
+        self._declaring = Window()
 
     async def close(self) -> None:
         self.gauge.close()
         await self._api.close()
 
     async def observe(self) -> Observed:
-        try:
+        with self._expecting_rabbitmq():
             return await self._observe()
+
+    async def observe_named(self, named: Named) -> Observed:
+        """Those of the named objects that exist, with all claims and broker policies, and nothing else.
+
+        It costs the broker next to nothing, where a listing of thousands of queues takes it seconds.
+        """
+
+        async def existing(*path: str, names: Iterable[str]) -> list[Any]:
+            found = []
+            for name in names:
+                with suppress(NotFoundError):
+                    found.append(await self._api.call("GET", *path, name, query="disable_stats=true"))
+            return found
+
+        with self._expecting_rabbitmq():
+            return await self._observed(
+                queues={
+                    it["name"]: _queue(it) for it in await existing("queues", self._vhost, names=named.queues)
+                },
+                exchanges=await existing("exchanges", self._vhost, names=named.exchanges),
+                users=await existing("users", names=named.users) if self._is_administrator else None,
+            )
+
+    @contextmanager
+    def _expecting_rabbitmq(self) -> Iterator[None]:
+        try:
+            yield
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise self._api.not_rabbitmq() from error
 
@@ -107,8 +136,13 @@ class Admin:
     async def apply(self, steps: Iterable[Step]) -> None:
         """Take the steps in order, and stop at the first that fails."""
         for step in steps:
-            async with self._policy_turn if isinstance(step.target, BrokerPolicy) else nullcontext():
+            async with self._turn_for(step.target):
                 await self._take(step)
+
+    def _turn_for(self, target: BrokerObject) -> AbstractAsyncContextManager[None]:
+        if isinstance(target, BrokerPolicy):
+            return self._policy_turn
+        return self._declaring.turn() if isinstance(target, Queue) else nullcontext()
 
     async def _take(self, step: Step) -> None:
         match step:
@@ -126,7 +160,7 @@ class Admin:
 
     async def _observe(self) -> Observed:
         get, vhost = self._get, self._vhost
-        administrator = await self._sign_in()
+        await self._sign_in()
         try:
             queues = await self.queues()
         except NotFoundError as error:
@@ -138,24 +172,30 @@ class Admin:
         exchanges = await self._api.call(
             "GET", "exchanges", vhost, query="disable_stats=true&columns=name,type"
         )
-        claims = filter(None, map(self._claim, await get("global-parameters")))
+        return replace(
+            await self._observed(queues, exchanges, await get("users") if self._is_administrator else None),
+            bindings=frozenset(_binding(it) for it in await get("bindings", vhost) if it["source"]),
+            permissions={
+                it["user"]: Permissions(it["user"], it["configure"], it["write"], it["read"])
+                for it in (await get("vhosts", vhost, "permissions") if self._is_administrator else [])
+            },
+        )
+
+    async def _observed(
+        self, queues: Mapping[str, Queue], exchanges: list[Any], users: list[Any] | None
+    ) -> Observed:
+        claims = filter(None, map(self._claim, await self._get("global-parameters")))
         return Observed(
             major_version=int((self.version or "4").partition(".")[0]),
             exchanges={it["name"]: Exchange(it["name"], it["type"]) for it in exchanges},
             queues=queues,
-            bindings=frozenset(_binding(it) for it in await get("bindings", vhost) if it["source"]),
-            policies=[_policy(it) for it in await get("policies", vhost)],
-            operator_policies=[_policy(it) for it in await get("operator-policies", vhost)],
+            policies=[_policy(it) for it in await self._get("policies", self._vhost)],
+            operator_policies=[_policy(it) for it in await self._get("operator-policies", self._vhost)],
             claims={claim.queue: claim for claim in claims},
-            users={it["name"]: _user(it) for it in await get("users")} if administrator else None,
-            permissions={
-                it["user"]: Permissions(it["user"], it["configure"], it["write"], it["read"])
-                for it in (await get("vhosts", vhost, "permissions") if administrator else [])
-            },
+            users=None if users is None else {it["name"]: _user(it) for it in users},
         )
 
-    async def _sign_in(self) -> bool:
-        """Return whether our user is an administrator."""
+    async def _sign_in(self) -> None:
         try:
             tags = (await self._get("whoami"))["tags"]
         except NotFoundError as error:
@@ -173,7 +213,7 @@ class Admin:
         )
         self.version = str(overview["rabbitmq_version"])[:64]
         self._sees_connections = "administrator" in tags or "monitoring" in tags
-        return "administrator" in tags
+        self._is_administrator = "administrator" in tags
 
     async def _get(self, *path: str) -> Any:
         return await self._api.call("GET", *path)

@@ -37,6 +37,11 @@ class KafkaBackend:
         await self._claim_log.catch_up()
         return KafkaSurvey(self._resources, broker, self._client, self._claim_log, self._memories)
 
+    async def survey_for_new(
+        self, broker: MessageBroker, new: Sequence[PoisonPolicy], everyone: Sequence[PoisonPolicy]
+    ) -> None:
+        """Every pass takes the full look."""
+
     async def count(self, outcomes: Sequence[Outcome], *, afresh: bool) -> Mapping[str, Counts]:
         policies = {it.uid: it.policy for it in outcomes if it.policy}
         groups = [it.group for it in policies.values()]

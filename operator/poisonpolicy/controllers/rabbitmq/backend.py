@@ -25,8 +25,11 @@ from poisonpolicy.controllers.rabbitmq.policy import Look, Memory, reconcile, te
 from poisonpolicy.controllers.rabbitmq.tenants import evictions, orphaned_users, unused_users
 from poisonpolicy.kube.resources import Resources
 from poisonpolicy.kube.store import Key
+from poisonpolicy.topology import newcomers
 from poisonpolicy.topology.objects import Remove, User
 from poisonpolicy.topology.users import Users
+
+_COUNTED_AT_ONCE = 50
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +55,22 @@ class RabbitMQBackend:
             self._memories.clear()
             raise
 
+    async def survey_for_new(
+        self, broker: MessageBroker, new: Sequence[PoisonPolicy], everyone: Sequence[PoisonPolicy]
+    ) -> "_Survey | None":
+        if not newcomers.stand_alone(new, everyone):
+            return None
+        now, names = time.monotonic(), newcomers.names_of(new, self._users)
+        observed = await self._admin.observe_named(names)
+        if not newcomers.are_unknown(new, observed):
+            return None
+        return _Survey(broker, Look(self._resources, self._admin, self._users, observed, now), self._memories)
+
     async def count(self, outcomes: Sequence[Outcome], *, afresh: bool) -> Mapping[str, Counts]:
         listing = await self._listed(afresh=afresh)
+        readings = await self._admin.gauge.read_all([it.policy.queue for it in outcomes if it.policy])
         return {
-            it.uid: await count_the_rest(self._admin, it.policy, it.placed.username, listing)
+            it.uid: count_the_rest(it.policy, it.placed.username, readings[it.policy.queue], listing)
             for it in outcomes
             if it.policy
         }
@@ -64,12 +79,16 @@ class RabbitMQBackend:
         self, outcomes: Sequence[Outcome], actions: Actions
     ) -> dict[str, int | None]:
         listing, counts = await self._listed(afresh=False), {}
-        for outcome in outcomes:
-            assert outcome.policy
-            floor = actions.dead_letters_at_least(outcome.uid)
-            counted = await count_dead_letters(self._admin, outcome.policy, listing)
-            floor = max(floor, actions.dead_letters_at_least(outcome.uid))
-            counts[outcome.uid] = max(counted or 0, floor) if floor else counted
+        # A few at a time, or an action could begin and end unseen between the two looks at its floor.
+        for start in range(0, len(outcomes), _COUNTED_AT_ONCE):
+            some = outcomes[start : start + _COUNTED_AT_ONCE]
+            queues = {it.uid: it.policy.dead_letter_queue for it in some if it.policy}
+            floors = {uid: actions.dead_letters_at_least(uid) for uid in queues}
+            readings = await self._admin.gauge.read_all(list(queues.values()))
+            for uid, queue in queues.items():
+                counted = count_dead_letters(queue, readings[queue], listing)
+                floor = max(floors[uid], actions.dead_letters_at_least(uid))
+                counts[uid] = max(counted or 0, floor) if floor else counted
         return counts
 
     async def forget_departed(self) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from poisonpolicy.api.pauses import RELEASE
 from poisonpolicy.api.policy import PoisonPolicy
 from poisonpolicy.brokers.rabbitmq.admin import Admin, Beacon
+from poisonpolicy.brokers.rabbitmq.gauge import Reading
 from poisonpolicy.controllers.conditions import Counts
 from poisonpolicy.topology.names import Names
 from poisonpolicy.topology.objects import Queue
@@ -29,19 +30,17 @@ async def take_listing(admin: Admin) -> Listing:
     return Listing(queues, by_owner(queues.values()), None if beacons is None else grouped)
 
 
-async def count_dead_letters(admin: Admin, policy: PoisonPolicy, listing: Listing) -> int | None:
-    reading = await admin.gauge.read(policy.dead_letter_queue)
+def count_dead_letters(queue: str, reading: Reading | None, listing: Listing) -> int | None:
     if reading is None:
         return None
     # A zero needs the listing's word too: a slow queue answers zero, as does one that is being read.
-    return reading.ready or _total(listing.queues.get(policy.dead_letter_queue))
+    return reading.ready or _total(listing.queues.get(queue))
 
 
-async def count_the_rest(
-    admin: Admin, policy: PoisonPolicy, username: str | None, listing: Listing
+def count_the_rest(
+    policy: PoisonPolicy, username: str | None, work: Reading | None, listing: Listing
 ) -> Counts:
     names, private = Names(policy.queue), listing.private_queues[policy.queue]
-    work = await admin.gauge.read(policy.queue)
     counts = Counts(
         backlog=max(work.ready, _total(listing.queues.get(policy.queue)) or 0) if work else None,
         retrying=_sum(
