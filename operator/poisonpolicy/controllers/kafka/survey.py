@@ -49,6 +49,7 @@ class Memory:
 class _Job:
     policy: PoisonPolicy
     is_guest: bool
+    was_in_place: bool
     # Whether its names are its own.
     entitled: bool = False
     failure: NotReadyError | None = None
@@ -91,7 +92,8 @@ class KafkaSurvey:
     async def prepare(self, due: Sequence[Item]) -> None:
         for item in sorted(due, key=lambda item: (item.created, item.key)):
             if not item.deleting:
-                self._jobs[item.key] = _Job(item.model, item.key[0] != self._broker.metadata.namespace)
+                is_guest = item.key[0] != self._broker.metadata.namespace
+                self._jobs[item.key] = _Job(item.model, is_guest, was_in_place(item))
         jobs = [*self._jobs.values()]
         await self._look(jobs)
         await self._claim([job for job in jobs if not job.failure])
@@ -103,12 +105,12 @@ class KafkaSurvey:
 
     async def reconcile(self, item: Item, rewind: Rewind | None) -> Placed:
         job, memory, kube = self._jobs[item.key], self._memories[item.uid], self._resources.kube
-        if job.taken and was_in_place(item):
+        if job.taken and job.was_in_place:
             await announce_repairs(kube, item, [*map(str, job.taken)])
         if job.entitled and all(name in self._topics for name in planner.topic_names(job.policy)):
             keys = await self._secret_keys(job.policy, rewind)
             written = await ensure_secret(kube, item, await own_secret(kube, item), keys)
-            if written.is_repair_of(memory.secret) and was_in_place(item):
+            if written.is_repair_of(memory.secret) and job.was_in_place:
                 await announce_repairs(kube, item, [f"set Secret {secret_name(item.key[1])}"])
             memory.secret = written
         if job.failure:
@@ -163,7 +165,9 @@ class KafkaSurvey:
         claims = self._claim_log.claims
         for job in jobs:
             try:
-                planner.check_adoption(job.policy, self._observed, is_guest=job.is_guest)
+                # One that was in place has only lost the record of its claims.
+                is_stranger = job.is_guest and not job.was_in_place
+                planner.check_adoption(job.policy, self._observed, is_guest=is_stranger)
             except NotReadyError as error:
                 job.failure = error
         jobs = [job for job in jobs if not job.failure]

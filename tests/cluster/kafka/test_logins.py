@@ -1,0 +1,91 @@
+"""TLS, client certificates, SASL and ACLs, against a real authorizer."""
+
+from dataclasses import replace
+
+from poisonpolicy.brokers.kafka.admin_claims import TOPIC as CLAIMS
+from poisonpolicy.sandbox.process import LOOPBACK, free_port
+from tests.support.authority import Authority
+from tests.support.local_app import LocalApp
+from tests.support.policies import COUNTS, SIDECAR, message, secret
+from tests.support.waiting import eventually
+
+
+def test_each_listener_works_and_each_fault_is_named_without_a_credential(bare_team, kafka, sandbox):
+    team, scram, mutual = bare_team, kafka.endpoint_of("SASLTLS"), kafka.endpoint_of("MTLS")
+    cases = {
+        "dead": (
+            replace(kafka.endpoint, addresses=((LOOPBACK, free_port()),)),
+            "BrokerUnreachable",
+            "answer",
+        ),
+        "password": (
+            replace(scram, password="not-the-password"),
+            "AuthenticationFailed",
+            "credentialsSecret",
+        ),
+        "authority": (replace(scram, ca=Authority().pem), "BrokerUnreachable", "caSecret"),
+        "garbage": (replace(scram, ca="not PEM"), "InvalidSecret", "PEM"),
+        "no-acl": (kafka.endpoint_of("SASL", "bob"), "PermissionDenied", CLAIMS),
+        "tls": (kafka.endpoint_of("TLS"), "Reconciled", ""),
+        "scram": (scram, "Reconciled", ""),
+        "mutual": (mutual, "Reconciled", ""),
+    }
+    for name, (endpoint, *_) in cases.items():
+        team.connect(endpoint, name)
+    for name, (_, reason, part) in cases.items():
+        eventually(lambda: part in message(team.wait(name, reason, kind="mb")), timeout=90)  # noqa: B023
+    assert not COUNTS & team.apply("waits", "BrokerUnreachable", broker="dead")["status"].keys()
+
+    assert "consumer.credentialsSecret" in message(team.apply("scram", "InvalidSpec", broker="scram"))
+    assert "consumer.clientCertificateSecret" in message(team.apply("mutual", "InvalidSpec", broker="mutual"))
+    _, own = team.login_of(kafka.endpoint_of("MTLS", "alice"))
+    team.kubectl.apply(secret("alice", **own))
+    team.apply("mutual", broker="mutual", consumer=SIDECAR | {"clientCertificateSecret": {"name": "alice"}})
+    keys = team.secret("mutual")
+    del keys["settings.json"]
+    assert keys == own | {"ca.crt": mutual.ca}
+    told = team.kubectl("get", "pp,mb,events", "-oyaml") + sandbox.operator.log.read_text()
+    assert not any(it in told for it in (scram.password, "not-the-password", "PRIVATE KEY"))
+
+
+def test_the_documented_acls_take_a_policy_from_apply_to_a_dead_letter_and_back(bare_team, kafka, tmp_path):
+    team, app = bare_team, LocalApp(bare_team.kubectl, tmp_path / "pod")
+    source, group = team.own("orders"), team.own("billing")
+    dead, replay = f"{source}.{group}.dlq", f"{source}.{group}.replay"
+    operator, sidecar = team.own("operator"), kafka.endpoint_of("MTLS", team.own("sidecar"))
+    team.create(source, 2)
+    kafka.allow(operator, "topic", CLAIMS, "create", "read", "write", "describe_configs")
+    team.connect(kafka.endpoint_of("MTLS", operator))
+    team.kubectl.apply(secret("sidecar", **team.login_of(sidecar)[1]))
+    consumer = app.consumer | {"clientCertificateSecret": {"name": "sidecar"}}
+    refusal = team.apply("billing", "PermissionDenied", consumer=consumer, maxRetries=1)
+    assert f"describe topic {source}" in message(refusal)
+
+    kafka.allow(operator, "topic", source, "describe", "describe_configs")
+    for topic in (dead, replay):
+        kafka.allow(operator, "topic", topic, "create", "describe_configs", "alter_configs", "delete")
+    team.grant()
+    eventually(lambda: f"describe group {group}" in message(team.read("billing")), timeout=90)
+    kafka.allow(operator, "group", group, "describe")
+    team.grant()
+    team.rig.produce([b"good 1", b"fail", b"flaky", b"good 2"], source)
+    team.wait("billing", backlog=4, deadLetters=0, timeout=90)
+
+    for kind, name, operation in (
+        ("topic", source, "read"),
+        ("topic", replay, "read"),
+        ("topic", dead, "write"),
+        ("group", group, "read"),
+    ):
+        kafka.allow(team.own("sidecar"), kind, name, operation)
+    with app.pod("billing"):
+        team.wait("billing", "SidecarsCurrent", condition="Sidecars", deadLetters=1, consumers=1, timeout=120)
+        assert [it.value() for it in team.rig.read(dead)] == [b"fail"]
+        assert eventually(lambda: team.events("DeadLettersPresent")) == [
+            f"Messages have been dead-lettered to topic {dead}."
+        ]
+        team.rig.produce([b"good again"], replay)
+        eventually(lambda: app.done() == {b"good 1", b"flaky", b"good 2", b"good again"}, timeout=90)
+        eventually(lambda: team.rig.bounds(replay) == {0: (1, 1)}, timeout=90)
+        backlog = f'poisonpolicy_policy_backlog{{namespace="{team.namespace}",policy="billing"}} 0.0'
+        eventually(lambda: backlog in team.metrics(), timeout=90)
