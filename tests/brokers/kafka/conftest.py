@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def rig(kafka_rig):
+    return kafka_rig
