@@ -3,11 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
-from poisonpolicy.topology.names import owner_of
+from poisonpolicy.topology.names import digest, owner_of
 from poisonpolicy.topology.objects import Binding, BrokerPolicy, Claim, Exchange, Permissions, Queue, User
 
 _T = TypeVar("_T")
@@ -48,6 +48,26 @@ class Observed:
     # None when our own user may not manage users.
     users: Mapping[str, User] | None = field(default_factory=dict)
     permissions: Mapping[str, Permissions] = field(default_factory=dict)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for two looks that differ only in counts, and in what clients make in passing."""
+        passing = {it.name for it in self.queues.values() if not it.permanent and not owner_of(it.name)}
+        queues = [
+            (it.name, it.type, it.arguments, it.permanent, it.policy)
+            for it in self.queues.values()
+            if it.name not in passing
+        ]
+        bindings = [
+            (it.source, it.key, it.destination, it.to_exchange)
+            for it in self.bindings
+            if it.to_exchange or it.destination not in passing or it.source.endswith(".poison")
+        ]
+        users = self.users and [
+            (it.name, it.tags, it.password_hash, it.hash_algorithm) for it in self.users.values()
+        ]
+        others = replace(self, queues={}, bindings=frozenset(), users=None)
+        return digest(queues, sorted(bindings), users, repr(others))
 
     @cached_property
     def private_queues(self) -> Mapping[str | None, Sequence[Queue]]:

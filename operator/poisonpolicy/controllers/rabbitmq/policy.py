@@ -13,10 +13,11 @@ from poisonpolicy.brokers.rabbitmq.admin import Admin
 from poisonpolicy.controllers.policy import announce_repairs, was_in_place
 from poisonpolicy.controllers.rabbitmq.sidecar_user import SecretPlan, plan_secret, restore_user
 from poisonpolicy.controllers.sidecar_secret import Written, ensure_secret, remove_secret
+from poisonpolicy.kube.client import Object
 from poisonpolicy.kube.resources import Resources
 from poisonpolicy.kube.store import Stored
 from poisonpolicy.topology import planner
-from poisonpolicy.topology.objects import Put, Remove, Step
+from poisonpolicy.topology.objects import Put, Queue, Remove, Step
 from poisonpolicy.topology.observed import Observed
 from poisonpolicy.topology.tenancy import check_exchange_access, revoked_bindings, within_grants
 from poisonpolicy.topology.users import Users
@@ -38,12 +39,24 @@ class Look:
     taken_at: float
 
 
+@dataclass(frozen=True, slots=True)
+class _Calm:
+    """All that a check went by which found nothing to do. Given the same, so would the next."""
+
+    policy: PoisonPolicy
+    broker: MessageBroker
+    fingerprint: str
+    secret_version: str | None
+    username: str | None
+
+
 @dataclass(slots=True)
 class Memory:
     """What is carried from one pass to the next. Losing it only delays a cleanup."""
 
     idle_since: dict[str, float] = field(default_factory=dict)
     secret: Written | None = None
+    calm: _Calm | None = None
 
 
 async def reconcile(
@@ -51,7 +64,11 @@ async def reconcile(
 ) -> str | None:
     """Return the user of the policy's sidecars. Raise NotReadyError if the policy is not in place."""
     policy, kube, admin = item.model, look.resources.kube, look.admin
-    await _apply(item, admin, [Remove(it) for it in revoked_bindings(policy, broker, look.observed)])
+    if memory.calm and await _still_holds(memory.calm, item, broker, look):
+        return memory.calm.username
+    memory.calm = None
+    revoked: list[Step] = [Remove(it) for it in revoked_bindings(policy, broker, look.observed)]
+    await _apply(item, admin, revoked)
     try:
         steps, secret = await _plan(item, broker, look)
     except NotReadyError as error:
@@ -71,8 +88,33 @@ async def reconcile(
     if repairs and was_in_place(item):
         await announce_repairs(kube, item, repairs)
 
-    await _apply(item, admin, planner.retire(policy, look.observed, _settled(policy, look, memory)))
-    return secret.username if secret else None
+    username = secret.username if secret else None
+    retired = planner.retired_queues(policy, look.observed)
+    settled = _settled(retired, look, memory)
+    if retired:
+        await _apply(item, admin, planner.retire(policy, look.observed, settled))
+    elif not (revoked or steps or _names_secrets(policy)):
+        # Had we just written the Secret, it would no longer have this version.
+        version = _version(secret.existing if secret else None)
+        if secret is None or version:
+            memory.calm = _Calm(policy, broker, look.observed.fingerprint, version, username)
+    return username
+
+
+async def _still_holds(calm: _Calm, item: Stored[PoisonPolicy], broker: MessageBroker, look: Look) -> bool:
+    if (calm.policy, calm.broker, calm.fingerprint) != (item.model, broker, look.observed.fingerprint):
+        return False
+    namespace, name = item.key
+    return calm.secret_version == _version(await look.resources.kube.secret(namespace, secret_name(name)))
+
+
+def _version(secret: Object | None) -> str | None:
+    return secret["metadata"]["resourceVersion"] if secret else None
+
+
+def _names_secrets(policy: PoisonPolicy) -> bool:
+    consumer = policy.spec.consumer
+    return bool(consumer and (consumer.credentials_secret or consumer.client_certificate_secret))
 
 
 async def _plan(
@@ -118,11 +160,11 @@ async def _apply(item: Stored[PoisonPolicy], admin: Admin, steps: list[Step]) ->
         await admin.apply(steps)
 
 
-def _settled(policy: PoisonPolicy, look: Look, memory: Memory) -> list[str]:
+def _settled(retired: list[Queue], look: Look, memory: Memory) -> list[str]:
     observed, now = look.observed, time.monotonic()
     memory.idle_since = {
         queue.name: memory.idle_since.get(queue.name, now)
-        for queue in planner.retired_queues(policy, observed)
+        for queue in retired
         if queue.messages == 0 and not observed.bindings_to[queue.name]
     }
     return [name for name, since in memory.idle_since.items() if look.taken_at - since >= _SETTLE_SECONDS]
