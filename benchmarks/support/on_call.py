@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from itertools import count
 
 from poisonpolicy.sandbox.sandbox import Sandbox
+from tests.support.dead_records import dead_record, fill_topic
+from tests.support.kafka_rig import KafkaRig
 from tests.support.policies import SIDECAR, Team
-from tests.support.programs import RABBITMQ_VERSION
+from tests.support.programs import KAFKA_VERSION, RABBITMQ_VERSION
 from tests.support.rig import Rig
 from tests.support.triage import Plugin, dead, fill
 
@@ -16,9 +18,12 @@ _CHUNK = 20_000
 
 
 class OnCall:
-    def __init__(self, bench):
+    def __init__(self, bench, kafka=False):
         directory = bench.folder / "sandbox"
-        self.sandbox = bench.servers.enter_context(Sandbox(directory, rabbitmq_version=RABBITMQ_VERSION))
+        versions = {"rabbitmq_version": RABBITMQ_VERSION, "kafka_version": KAFKA_VERSION if kafka else None}
+        self.sandbox = bench.servers.enter_context(Sandbox(directory, **versions))
+        if kafka:
+            self.kafka_rig = bench.servers.enter_context(KafkaRig(self.sandbox.kafka.endpoint, bench.folder))
         self.team = Team(self.sandbox, self.sandbox.kubectl.in_namespace("default"))
         self.team.vhost.name = "/"
         self.rig = Rig(self.sandbox.rabbitmq, bench.folder, "/")
@@ -32,7 +37,21 @@ class OnCall:
         self.team.apply(name, consumer=SIDECAR, deletionPolicy="Delete")
         for start in range(0, dead_letters, _CHUNK):
             numbers = range(start, min(start + _CHUNK, dead_letters))
-            fill(self.rig, [_dead_letter(number, body_bytes) for number in numbers], f"{name}.dlq")
+            fill(
+                self.rig, [dead(it, *_cause(it), body=_body(it, body_bytes)) for it in numbers], f"{name}.dlq"
+            )
+        yield name
+        self.team.kubectl("delete", "pp", name)
+
+    @contextmanager
+    def kafka_policy(self, dead_letters, body_bytes):
+        name = f"orders-{next(self._numbers)}"
+        spec = {"broker": {"name": "kafka"}, "topic": {}, "consumer": SIDECAR, "deletionPolicy": "Delete"}
+        topic = self.team.apply(name, **spec)["status"]["deadLetterQueue"]
+        for start in range(0, dead_letters, _CHUNK):
+            numbers = range(start, min(start + _CHUNK, dead_letters))
+            records = [dead_record(it, *_cause(it), value=_body(it, body_bytes)) for it in numbers]
+            fill_topic(self.kafka_rig, topic, records)
         yield name
         self.team.kubectl("delete", "pp", name)
 
@@ -43,7 +62,11 @@ class OnCall:
         return time.monotonic() - began
 
 
-def _dead_letter(number, body_bytes):
+def _cause(number):
     reason = "retries-exhausted" if number % REJECTED_EVERY else "rejected"
     error = f"HTTP {500 + number % 3}: no rate for order {number} (request {hash(str(number)) % 2**48:012x})"
-    return dead(number, reason, error, body=(b"ok %d " % number).ljust(body_bytes, b"x"))
+    return reason, error
+
+
+def _body(number, size):
+    return (b"ok %d " % number).ljust(size, b"x")

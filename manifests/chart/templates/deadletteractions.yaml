@@ -81,7 +81,7 @@ spec:
                 type: string
                 x-kubernetes-validations:
                 - message: must be a time such as 2026-05-04T03:02:01Z
-                  rule: timestamp(self) >= timestamp('0001-01-01T00:00:00Z')
+                  rule: timestamp(self.replace(' ', 'T')) >= timestamp('0001-01-01T00:00:00Z')
                 description: 'For a Rewind: process again every record from this time on.'
               filter:
                 properties:
@@ -127,7 +127,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a time such as 2026-05-04T03:02:01Z
-                      rule: timestamp(self) >= timestamp('0001-01-01T00:00:00Z')
+                      rule: timestamp(self.replace(' ', 'T')) >= timestamp('0001-01-01T00:00:00Z')
                     description: Dead-lettered at this time or later.
                     nullable: true
                   until:
@@ -136,7 +136,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a time such as 2026-05-04T03:02:01Z
-                      rule: timestamp(self) >= timestamp('0001-01-01T00:00:00Z')
+                      rule: timestamp(self.replace(' ', 'T')) >= timestamp('0001-01-01T00:00:00Z')
                     description: Dead-lettered before this time.
                     nullable: true
                   routingKey:
@@ -183,7 +183,8 @@ spec:
                     || has(self.until) || has(self.routingKey) || has(self.headers)
                 - fieldPath: .until
                   message: must be later than since
-                  rule: '!has(self.since) || !has(self.until) || timestamp(self.since) < timestamp(self.until)'
+                  rule: '!has(self.since) || !has(self.until) || timestamp(self.since.replace('' '', ''T'')) < timestamp(self.until.replace(''
+                    '', ''T''))'
                 description: Which dead letters. They must meet every criterion that is given.
                 nullable: true
               all:
@@ -196,7 +197,7 @@ spec:
                 type: string
                 x-kubernetes-validations:
                 - message: must be a time such as 2026-05-04T03:02:01Z
-                  rule: timestamp(self) >= timestamp('0001-01-01T00:00:00Z')
+                  rule: timestamp(self.replace(' ', 'T')) >= timestamp('0001-01-01T00:00:00Z')
                 description: Leave messages that died after this time. Unlike filter.until, it allows those of unknown
                   age.
                 nullable: true

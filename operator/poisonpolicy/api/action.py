@@ -19,7 +19,7 @@ Time = Annotated[
     Field(pattern=RFC3339, max_length=35),
     Rule(
         "must be a time such as 2026-05-04T03:02:01Z",
-        "timestamp(self) >= timestamp('0001-01-01T00:00:00Z')",
+        "timestamp(self.replace(' ', 'T')) >= timestamp('0001-01-01T00:00:00Z')",
         datetime.fromisoformat,
     ),
 ]
@@ -106,7 +106,8 @@ class Filter(Model):
         ),
         Rule(
             "must be later than since",
-            "!has(self.since) || !has(self.until) || timestamp(self.since) < timestamp(self.until)",
+            "!has(self.since) || !has(self.until)"
+            " || timestamp(self.since.replace(' ', 'T')) < timestamp(self.until.replace(' ', 'T'))",
             lambda self: (
                 not (self.since and self.until)
                 or datetime.fromisoformat(self.since) < datetime.fromisoformat(self.until)

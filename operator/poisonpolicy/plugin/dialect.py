@@ -159,7 +159,7 @@ def _hint(text: str, at: int) -> str:
     return ""
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     """Quotes text that kubectl, or a reader of YAML 1.1, would take for something else."""
 
     def ignore_aliases(self, data: object) -> bool:

@@ -89,7 +89,7 @@ def validate(manifest: Manifest) -> tuple[Model | None, list[Finding]]:
         # The API server discards a status that is applied.
         resource = model.model_validate({"metadata": metadata, "spec": body.get("spec")})
     except ValidationError as error:
-        faults += [_fault(it, ()) for it in error.errors()]
+        faults += [_fault(it, ()) for it in _one_for_each_value(error.errors())]
     return None if faults else resource, [manifest.finding(*fault) for fault in faults]
 
 
@@ -116,6 +116,18 @@ def _unknown_fields(value: Any, schema: dict[str, Any], path: FieldPath) -> Iter
                 close = get_close_matches(name[:100], known, 1)
                 hint = f"Did you mean {close[0]}?" if close else f"The fields here are {', '.join(known)}"
                 yield (*path, name), f"is not a known field. {hint}"
+
+
+def _one_for_each_value(errors: list[ErrorDetails]) -> Iterator[ErrorDetails]:
+    """A value that may be a number or text fails as each, and the advice for text is the one that helps."""
+    for error in errors:
+        match error["loc"][-1:], error["type"]:
+            case ("int",), "int_type":
+                pass
+            case ("str",), "string_type":
+                yield error | {"loc": error["loc"][:-1]}
+            case _:
+                yield error
 
 
 def _fault(error: ErrorDetails, within: FieldPath) -> tuple[FieldPath, str]:

@@ -159,3 +159,25 @@ def test_an_action_too_large_to_store_fails_and_lets_the_next_one_run(rig, team,
     actions.apply("next", dryRun=True)
     assert "result" not in actions.wait("huge", "Failed", saying="too large to store")
     assert actions.wait("next")["matched"] == 1
+
+
+def test_a_blank_criterion_takes_nothing_however_the_action_is_applied(rig, team, actions):
+    fill(rig, mixed(range(3)))
+    text = (
+        "apiVersion: poisonpolicy.dev/v1alpha1\nkind: DeadLetterAction\nmetadata: {name: fix}\n"
+        "spec:\n  policy: orders\n  action: Drop\n"
+        "  filter:\n    reasons: [rejected]\n    routingKey: #.paid\n"
+    )
+    for command in (["create"], ["apply", "--server-side"]):
+        with pytest.raises(KubectlError, match=r"spec\.filter.* no value"):
+            team.kubectl(*command, "-f-", stdin=text)
+    # This strips the blank before the API server sees it.
+    team.kubectl.apply(text)
+    actions.wait("fix", "Failed", saying="spec.filter.routingKey: is blank")
+    assert rig.depth("orders.dlq") == 3
+
+
+def test_a_rewind_is_refused_on_rabbitmq(rig, actions, poison):
+    assert "is on RabbitMQ" in poison("rewind", "orders", "--to=1h", "--yes", code=1).stderr
+    actions.apply("back", action="Rewind", to="2026-05-04T03:02:01Z")
+    actions.wait("back", "Failed", saying="is on RabbitMQ")

@@ -172,6 +172,39 @@ def test_lint_refuses_a_blank_that_would_widen_a_filter(wanted, field):
     assert f"{field}: is blank" in poison("lint", "-f", "-", stdin=text, code=1).stdout
 
 
+ON_KAFKA = f"""\
+apiVersion: {model.API_VERSION}
+kind: PoisonPolicy
+metadata: {{name: payments}}
+spec:
+  broker: {{name: kafka}}
+  consumer: {{port: 8080}}
+  topic:
+    group: ledger
+    partitions: 6
+    config:
+      retention.ms: 60000
+"""
+
+
+def test_plan_shows_a_kafka_policy_s_topics_and_group():
+    (plan,) = poison.json("plan", "-f", "-", stdin=ON_KAFKA)["policies"]
+    assert [(it["name"], it["config"]["retention.ms"]) for it in plan["topics"][:2]] == [
+        ("payments", "60000"),
+        ("payments.ledger.dlq", "-1"),
+    ]
+    shown = poison("plan", "-f", "-", stdin=ON_KAFKA).stdout
+    assert all(it in shown for it in ("6 partitions", "payments.ledger.replay", "    ledger\n"))
+
+
+def test_lint_says_once_how_to_write_a_topic_setting_that_is_neither_text_nor_whole():
+    (finding,) = poison.json("lint", "-f", "-", stdin=f"{ON_KAFKA}      preallocate: no\n", code=1)[
+        "findings"
+    ]
+    assert (finding["line"], finding["field"]) == (12, "spec.topic.config.preallocate")
+    assert "Quote it" in finding["message"]
+
+
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "poisonpolicy.plugin.cli", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
