@@ -165,5 +165,13 @@ def test_no_fresh_record_starts_while_the_most_are_waiting_for_a_retry():
     assert window.checkpoint().retrying == MOST_MARKED
 
     window.wake(5)
-    window.finish(window.take(FOR_EVER))
-    assert window.take(FOR_EVER).offset == MOST_MARKED
+    assert MOST_MARKED in {window.take(FOR_EVER).offset for _ in range(2)}
+
+
+def test_passing_over_reaches_past_a_window_that_is_full_of_failures():
+    window = open_window(Checkpoint(0))
+    for offset in range(3 * MOST_OPEN):
+        window.add(Record(offset))
+    window.pass_over(2 * MOST_OPEN)
+    assert 2 * MOST_OPEN in {window.take(FOR_EVER).offset for _ in range(2)}
+    assert window.checkpoint().finished == 0

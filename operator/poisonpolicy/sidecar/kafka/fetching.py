@@ -19,7 +19,7 @@ from poisonpolicy.verdict.events import History
 _LARGEST_SHARE = 16 * 1024 * 1024
 _LARGEST_BATCH = 500
 # A commit waits for the fetch before it, so the likelier a commit, the shorter a fetch.
-_BUSY_SECONDS, _HOLDING_SECONDS, _IDLE_SECONDS = 0.01, 0.1, 0.5
+_BUSY_SECONDS, _HOLDING_SECONDS, _IDLE_SECONDS = 0.01, 0.1, 5
 # A pause throws away what the client has fetched ahead, so a window that is nearly full gets this long first.
 _ROOM_SECONDS = 0.1
 _FAULT_SECONDS = 0.5
@@ -49,10 +49,7 @@ class Fetcher:
                 # A commit that the last records asked for goes first.
                 await asyncio.sleep(0)
             records = await self._member.fetch(self._batch, self._patience())
-            if records is None:
-                for claim in self._claims.values():
-                    claim.full = True
-            elif records and not self._take(records):
+            if records and not self._take(records):
                 await asyncio.sleep(_FAULT_SECONDS)
 
     def _patience(self) -> float:

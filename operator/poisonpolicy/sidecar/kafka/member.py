@@ -6,6 +6,7 @@ So the callback waits for its handler on the event loop, and meanwhile makes the
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -13,7 +14,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 
 from poisonpolicy.sidecar.kafka.context import Context
 
@@ -24,6 +25,12 @@ Handler = Callable[[list[Place]], Coroutine[Any, Any, T]]
 _ASK_SECONDS = 10
 _CLOSE_SECONDS = 5
 _QUEUED_KIB = 4096
+# From 0.2 on, the client makes several polls of one, and an error in a callback does not end them.
+_LONGEST_POLL_SECONDS = 0.195
+
+
+class _RebalancedError(Exception):
+    """Ends a poll. After a callback that has called the client, a second in that poll aborts the process."""
 
 
 def _settings(context: Context) -> dict[str, Any]:
@@ -64,7 +71,6 @@ class Member:
         self._fetching: Future[Any] | None = None
         self._closing = False
         self._failure: BaseException | None = None
-        self._rebalances = 0
         self._consumer = Consumer(_settings(context) | {"error_cb": self._on_error})
         # A daemon, so that a broker that does not answer cannot keep the process from ending.
         threading.Thread(target=self._work, name="kafka", daemon=True).start()
@@ -73,27 +79,18 @@ class Member:
         self, on_assign: Handler[dict[Place, int]], on_revoke: Handler[None], on_lost: Handler[None]
     ) -> None:
         """`on_assign` returns the offsets to fetch from. A partition that it leaves out is not fetched."""
-
-        def assign(_: object, partitions: list[TopicPartition]) -> None:
-            offsets = self._handle(on_assign, partitions) or {}
-            places = [(each.topic, each.partition) for each in partitions]
-            self._consumer.incremental_assign([TopicPartition(*it, offsets.get(it, -1)) for it in places])
-            self._consumer.pause(_partitions(it for it in places if it not in offsets))
-            # A pause outlasts the assignment in which it was made.
-            self._consumer.resume(_partitions(offsets))
-
         await self._call(
             self._consumer.subscribe,
             [self._context.broker.topic, self._context.broker.replay_topic],
-            on_assign=assign,
-            on_revoke=lambda _, partitions: self._handle(on_revoke, partitions),
-            on_lost=lambda _, partitions: self._handle(on_lost, partitions),
+            on_assign=self._callback(on_assign, self._assign),
+            on_revoke=self._callback(on_revoke),
+            on_lost=self._callback(on_lost),
         )
 
-    async def fetch(self, most: int, seconds: float) -> list[Any] | None:
-        """None where a rebalance came in the middle of a batch: every partition must then be sought anew."""
+    async def fetch(self, most: int, seconds: float) -> list[Any]:
+        """Waits for the first record only, and not for long once another call is waiting."""
         self._fetching = self._submit(partial(self._fetch, most, seconds))
-        records: list[Any] | None = await asyncio.wrap_future(self._fetching)
+        records: list[Any] = await asyncio.wrap_future(self._fetching)
         if self._failure:
             raise self._failure
         return records
@@ -111,7 +108,7 @@ class Member:
         """The first offset at or after each time. There is none for a time after the last record."""
         if not times:
             return {}
-        asked = [TopicPartition(*place, time) for place, time in times.items()]
+        asked = [TopicPartition(*place, moment) for place, moment in times.items()]
         found = _checked(await self._call(self._consumer.offsets_for_times, asked, _ASK_SECONDS))
         return {(it.topic, it.partition): it.offset for it in found if it.offset >= 0}
 
@@ -167,28 +164,41 @@ class Member:
                 except Exception as error:
                     future.set_exception(error)
 
-    def _fetch(self, most: int, seconds: float) -> list[Any] | None:
-        # `consume` would wait for a full batch.
-        first = self._consumer.poll(seconds)
-        if first is None:
-            return []
-        rebalances = self._rebalances
-        rest = self._consumer.consume(most, 0)
-        return [first, *rest] if rebalances == self._rebalances else None
+    def _fetch(self, most: int, seconds: float) -> list[Any]:
+        """Not by `consume`, which would go on to a second callback."""
+        records: list[Any] = []
+        poll, deadline = self._consumer.poll, time.monotonic() + seconds
+        with suppress(_RebalancedError):
+            while (first := poll(min(seconds, _LONGEST_POLL_SECONDS))) is None:
+                if self._closing or not self._jobs.empty() or time.monotonic() >= deadline:
+                    return records
+            records.append(first)
+            while len(records) < most and (record := poll(0)) is not None:
+                records.append(record)
+        return records
 
-    def _handle(self, handler: Handler[T], partitions: list[TopicPartition]) -> T | None:
-        self._rebalances += 1
-        if self._closing or self._failure:
-            return None
-        handling = asyncio.run_coroutine_threadsafe(
-            handler([(each.topic, each.partition) for each in partitions]), self._loop
-        )
-        handling.add_done_callback(lambda _: self._jobs.put(None))
-        self._work()
-        if handling.cancelled():
-            return None
-        self._failure = handling.exception()
-        return None if self._failure else handling.result()
+    def _callback(
+        self, handler: Handler[T], then: Callable[[list[Place], T | None], None] = lambda *_: None
+    ) -> Callable[[object, list[TopicPartition]], None]:
+        def callback(_: object, partitions: list[TopicPartition]) -> None:
+            if self._closing or self._failure:
+                return
+            places = [(each.topic, each.partition) for each in partitions]
+            handling = asyncio.run_coroutine_threadsafe(handler(places), self._loop)
+            handling.add_done_callback(lambda _: self._jobs.put(None))
+            self._work()
+            self._failure = handling.exception()
+            then(places, None if self._failure else handling.result())
+            raise _RebalancedError
+
+        return callback
+
+    def _assign(self, places: list[Place], offsets: dict[Place, int] | None) -> None:
+        offsets = offsets or {}
+        self._consumer.incremental_assign([TopicPartition(*it, offsets.get(it, OFFSET_END)) for it in places])
+        self._consumer.pause(_partitions(it for it in places if it not in offsets))
+        # A pause outlasts the assignment in which it was made.
+        self._consumer.resume(_partitions(offsets))
 
     def _on_error(self, error: KafkaError) -> None:
         if error.fatal():

@@ -4,7 +4,6 @@ Invariants:
 - A checkpoint never passes, or calls finished, a record that is not.
 - Only the first unfinished record of a lane is handed out, and only once until it is put back.
 - A record is handed out only below the end of a lease, so a crash leaves it a suspect.
-- The first record of the window can always start, whatever limits the others have reached.
 """
 
 from collections import deque
@@ -17,7 +16,7 @@ from typing import Generic, Protocol, TypeVar
 from poisonpolicy.brokers.kafka.checkpoint import Checkpoint, Mark, Standing
 from poisonpolicy.verdict.events import History
 
-# Together they keep a checkpoint within its size.
+# Records in play, and those of them that wait out a backoff. They keep a checkpoint within its size.
 MOST_OPEN = 1024
 MOST_MARKED = 256
 
@@ -50,6 +49,7 @@ class Window(Generic[R]):
         self._inherited_end = max(start.reach, max(start.marks, default=-1) + 1)
         self._lease_end = 0
 
+        self._most_open = MOST_OPEN
         self._unread: deque[R] = deque()
         self._open: dict[int, tuple[R, Hashable | None]] = {}
         self._followers: dict[Hashable, deque[R]] = {}
@@ -76,7 +76,7 @@ class Window(Generic[R]):
                 return
         self.position = offset + 1
         self.size += record.size
-        if len(self._open) < MOST_OPEN:
+        if len(self._open) < self._most_open:
             self._admit(record)
         else:
             self._unread.append(record)
@@ -112,9 +112,13 @@ class Window(Generic[R]):
         return self._hand_out(heappop(self._fresh)) if fresh else None
 
     def pass_over(self, count: int) -> None:
-        """Send so many fresh records to the back, untried."""
-        for _ in range(min(count, len(self._fresh))):
-            self._due.append(self._hand_out(heappop(self._fresh)).offset)
+        """Send so many fresh records to the back, untried, and let as many more into play."""
+        for _ in range(count):
+            if self._unread:
+                self._most_open += 1
+                self._admit(self._unread.popleft())
+            if self._fresh:
+                self._due.append(self._hand_out(heappop(self._fresh)).offset)
 
     @property
     def first_suspect(self) -> tuple[int, int] | None:
@@ -152,7 +156,9 @@ class Window(Generic[R]):
                 self._queue(followers.popleft())
             else:
                 del self._followers[lane]
-        if self._unread:
+        if self._most_open > MOST_OPEN and not self._due:
+            self._most_open -= 1
+        elif self._unread:
             self._admit(self._unread.popleft())
 
     def extend_lease(self, records: int) -> int:
@@ -191,9 +197,7 @@ class Window(Generic[R]):
         return chain(self._held(), self._awaited)
 
     def _fresh_may_start(self) -> bool:
-        return bool(self._fresh) and (
-            len(self.marks) < MOST_MARKED or self._fresh[0] == next(iter(self._open))
-        )
+        return bool(self._fresh) and len(self._sleeping) < MOST_MARKED
 
     def _hand_out(self, offset: int) -> R:
         if offset >= self._reach:
