@@ -23,7 +23,10 @@ class KafkaTeam(Team):
         return f"{self.rig.prefix}-{name}"
 
     def connect(self, endpoint, name="kafka", access=()):
-        """Apply a MessageBroker that signs in as `endpoint` does."""
+        self.kubectl.apply(*self.manifests(endpoint, name, access))
+
+    def manifests(self, endpoint, name, access=()):
+        """A MessageBroker that signs in as `endpoint` does, and its Secret."""
         spec = {"addresses": [f"{host}:{port}" for host, port in endpoint.addresses], "tls": endpoint.tls}
         fields, keys = self.login_of(endpoint)
         if endpoint.ca:
@@ -31,7 +34,7 @@ class KafkaTeam(Team):
         spec |= {field: {"name": name} for field in fields}
         spec |= {"saslMechanism": endpoint.sasl.value} if endpoint.sasl else {}
         broker = policy(name) | {"kind": "MessageBroker", "spec": {"kafka": spec, "access": list(access)}}
-        self.kubectl.apply(*([secret(name, **keys)] if keys else []), broker)
+        return [secret(name, **keys), broker] if keys else [broker]
 
     @staticmethod
     def login_of(endpoint):

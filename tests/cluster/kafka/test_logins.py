@@ -6,7 +6,7 @@ from poisonpolicy.brokers.kafka.admin_claims import TOPIC as CLAIMS
 from poisonpolicy.sandbox.process import LOOPBACK, free_port
 from tests.support.authority import Authority
 from tests.support.local_app import LocalApp
-from tests.support.policies import COUNTS, SIDECAR, message, secret
+from tests.support.policies import COUNTS, SIDECAR, message, policy, secret
 from tests.support.waiting import eventually
 
 
@@ -30,8 +30,9 @@ def test_each_listener_works_and_each_fault_is_named_without_a_credential(bare_t
         "scram": (scram, "Reconciled", ""),
         "mutual": (mutual, "Reconciled", ""),
     }
-    for name, (endpoint, *_) in cases.items():
-        team.connect(endpoint, name)
+    team.kubectl.apply(
+        *(it for name, (endpoint, *_) in cases.items() for it in team.manifests(endpoint, name))
+    )
     for name, (_, reason, part) in cases.items():
         eventually(lambda: part in message(team.wait(name, reason, kind="mb")), timeout=90)  # noqa: B023
     assert not COUNTS & team.apply("waits", "BrokerUnreachable", broker="dead")["status"].keys()
@@ -46,6 +47,12 @@ def test_each_listener_works_and_each_fault_is_named_without_a_credential(bare_t
     assert keys == own | {"ca.crt": mutual.ca}
     told = team.kubectl("get", "pp,mb,events", "-oyaml") + sandbox.operator.log.read_text()
     assert not any(it in told for it in (scram.password, "not-the-password", "PRIVATE KEY"))
+
+
+def act(team, **spec):
+    name = spec["action"].lower()
+    team.kubectl.apply(policy(name) | {"kind": "DeadLetterAction", "spec": {"policy": "billing"} | spec})
+    team.wait(name, "ActionSucceeded", kind="dla", timeout=120)
 
 
 def test_the_documented_acls_take_a_policy_from_apply_to_a_dead_letter_and_back(bare_team, kafka, tmp_path):
@@ -84,8 +91,18 @@ def test_the_documented_acls_take_a_policy_from_apply_to_a_dead_letter_and_back(
         assert eventually(lambda: team.events("DeadLettersPresent")) == [
             f"Messages have been dead-lettered to topic {dead}."
         ]
-        team.rig.produce([b"good again"], replay)
-        eventually(lambda: app.done() == {b"good 1", b"flaky", b"good 2", b"good again"}, timeout=90)
+        eventually(lambda: app.done() == {b"good 1", b"flaky", b"good 2"}, timeout=90)
+
+        for topic in (dead, replay):
+            kafka.allow(operator, "topic", topic, "read", "write")
+        act(team, action="Replay")
+        # It has failed again, and its copy is erased.
+        eventually(lambda: team.rig.bounds(dead) == {0: (1, 2)}, timeout=90)
         eventually(lambda: team.rig.bounds(replay) == {0: (1, 1)}, timeout=90)
         backlog = f'poisonpolicy_policy_backlog{{namespace="{team.namespace}",policy="billing"}} 0.0'
         eventually(lambda: backlog in team.metrics(), timeout=90)
+
+    kafka.allow(operator, "topic", source, "read")
+    kafka.allow(operator, "group", group, "read")
+    act(team, action="Rewind", to="2020-01-01T00:00:00Z")
+    eventually(lambda: backlog.replace("} 0.0", "} 4.0") in team.metrics(), timeout=90)

@@ -33,19 +33,9 @@ class Admin:
     def __init__(self, client: Client) -> None:
         self._client = client
 
-    async def brokers(self) -> int:
-        """How many are up. This is the request that shows whether the cluster can be used."""
-        answers = await self._client.ask(
-            lambda admin, _: {None: admin.describe_cluster(request_timeout=TIMEOUT)}, [None]
-        )
-        if isinstance(answers[None], KafkaError):
-            raise self._client.unreachable()
-        self._client.connected()
-        return len(answers[None].nodes)
-
     async def safe_replicas(self) -> int:
         """Only the controller knows of brokers that are down, and they must not make a topic less safe."""
-        up = await self.brokers()
+        up = await self._client.brokers()
         for replicas in range(SAFE_REPLICAS, up, -1):
             answers = await self._client.ask(
                 lambda admin, topics: admin.create_topics(topics, validate_only=True, **_WRITE),

@@ -36,6 +36,8 @@ class ClaimLog:
         self._client = client
         self._topic_id: str | None = None
         self._position = 0
+        # Several policies can be torn down at once.
+        self._turn = asyncio.Lock()
         self._consumer: Consumer | None = None
         self._producer: Producer | None = None
 
@@ -49,8 +51,11 @@ class ClaimLog:
 
     async def record(self, claims: Sequence[Claim], released: Sequence[Claim] = ()) -> None:
         """Write, and read back as far as that, so that every earlier claim is known."""
-        if not (claims or released):
-            return
+        if claims or released:
+            async with self._turn:
+                await self._record(claims, released)
+
+    async def _record(self, claims: Sequence[Claim], released: Sequence[Claim]) -> None:
         if self._producer is None:
             settings = {"enable.idempotence": True, "message.timeout.ms": 1000 * _PATIENCE_SECONDS}
             self._producer = await asyncio.to_thread(

@@ -14,6 +14,7 @@ from poisonpolicy.api.status import NotReadyError, Reason
 from poisonpolicy.brokers.kafka.endpoint import Endpoint
 
 TIMEOUT = 10
+_GLANCE_SECONDS = 2
 # librdkafka matches replies to requests by searching lists, so a request's cost grows as its size squared.
 _BATCH = 250
 # It reports a connection error that repeats only twice a minute.
@@ -39,6 +40,7 @@ class Client:
         self._admin: AdminClient | None = None
         self._opening = asyncio.Lock()
         self._closed = False
+        self._patience = TIMEOUT
         # When each kind of trouble with a connection was last reported.
         self._troubles: dict[tuple[Reason, str], float] = {}
 
@@ -54,6 +56,19 @@ class Client:
                 raise self.unreachable()
             answers |= batch
         return answers
+
+    async def brokers(self) -> int:
+        """How many are up. This is the request that shows whether the cluster can be used."""
+        admin = await self._open()
+        answer = await self._answer(admin.describe_cluster(request_timeout=self._patience))
+        if isinstance(answer, KafkaError):
+            # Connecting goes on between requests, so from now on they need not wait for it.
+            self._patience = _GLANCE_SECONDS
+            raise self.unreachable()
+        admin.poll(0)
+        self._troubles.clear()
+        self._patience = TIMEOUT
+        return len(answer.nodes)
 
     async def close(self) -> None:
         self._closed = True
@@ -75,16 +90,8 @@ class Client:
                 "spec.kafka.tls and saslMechanism are those of the listener",
             ),
         )
-        return NotReadyError(reason, f"Cannot use Kafka at {self._where}: {detail}.")
-
-    def connected(self) -> None:
-        if self._admin is not None:
-            self._admin.poll(0)
-        self._troubles.clear()
-
-    @property
-    def _where(self) -> str:
-        return str(self.endpoint.client_settings("")["bootstrap.servers"])
+        where = self.endpoint.client_settings("")["bootstrap.servers"]
+        return NotReadyError(reason, f"Cannot use Kafka at {where}: {detail}.")
 
     async def _open(self) -> AdminClient:
         async with self._opening:

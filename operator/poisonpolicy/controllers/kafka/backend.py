@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from poisonpolicy.api.action import FINISHED
 from poisonpolicy.api.broker import MessageBroker
 from poisonpolicy.api.policy import PoisonPolicy
-from poisonpolicy.brokers.kafka.admin import Admin
 from poisonpolicy.brokers.kafka.admin_claims import ClaimLog
 from poisonpolicy.brokers.kafka.admin_client import Client
 from poisonpolicy.brokers.kafka.admin_offsets import Offsets, Partition
@@ -33,7 +32,7 @@ class KafkaBackend:
         self._memories: defaultdict[str, Memory] = defaultdict(Memory)
 
     async def survey(self, broker: MessageBroker) -> KafkaSurvey:
-        await Admin(self._client).brokers()
+        await self._client.brokers()
         await self._claim_log.catch_up()
         return KafkaSurvey(self._resources, broker, self._client, self._claim_log, self._memories)
 

@@ -134,9 +134,11 @@ def objection(
             return EvictedError(reason, f"{what} {rival.name} is {whose}. {anew}.")
         kept = [name for name in claims.keepsakes(rival) if name in existing]
         if kept and (rival.namespace, rival.role) != (own.namespace, own.role):
+            # Others may rely on a source, so nobody is advised to delete one.
+            release = (
+                "" if rival.role is Role.SOURCE else f", or have the broker's owner delete topic {kept[0]}"
+            )
             return EvictedError(
-                reason,
-                f"{what} {rival.name} was {whose}, and is kept for it. {anew}, or have the broker's owner "
-                f"delete topic {kept[0]}.",
+                reason, f"{what} {rival.name} was {whose}, and is kept for it. {anew}{release}."
             )
     return None
