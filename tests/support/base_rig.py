@@ -25,6 +25,7 @@ class BaseRig(ABC):
 
     # Of a new policy, on a broker that has them.
     partitions = 1
+    acks_each_success = True
 
     def __init__(self, folder):
         self.folder = folder

@@ -30,6 +30,8 @@ def patiently(action):
 
 
 class KafkaRig(BaseRig):
+    acks_each_success = False
+
     def __init__(self, endpoint, folder):
         super().__init__(folder)
         self.endpoint = endpoint

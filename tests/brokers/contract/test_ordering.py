@@ -12,7 +12,9 @@ def order_seen(rig):
     calls = sorted(
         (call for replica in rig.replicas for call in replica.calls()), key=lambda call: call["at"]
     )
-    return [body for body, _ in groupby(call["body"] for call in calls)]
+    bodies = [body for body, _ in groupby(call["body"] for call in calls)]
+    # Where successes are committed in batches, a crash goes back over the last few.
+    return bodies if rig.acks_each_success else list(dict.fromkeys(bodies))
 
 
 def test_order_holds_through_retries_and_crashes_on_three_replicas_and_poison_is_dead_lettered(rig):
