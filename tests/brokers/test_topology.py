@@ -166,7 +166,7 @@ async def test_a_retired_wait_queue_is_unbound_at_once_and_kept_while_a_message_
     async with admin_of(vhost.rabbitmq, vhost.name) as admin:
 
         async def counted():
-            return (await admin.queues())[ORDERS.wait(100)].messages == 1 and vhost.ready(
+            return (await admin.counted_queues())[ORDERS.wait(100)].messages == 1 and vhost.ready(
                 ORDERS.wait(100)
             ) == 0
 

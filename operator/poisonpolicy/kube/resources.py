@@ -166,8 +166,12 @@ def _settings() -> kopf.OperatorSettings:
     settings.process.ultimate_exiting_timeout = None
     settings.posting.enabled = False
     settings.scanning.disabled = True
+    # Each resource gets a task, which holds on to its last event for this long.
+    settings.queueing.idle_timeout = 0.1
     settings.networking.request_timeout = 30
     settings.networking.connect_timeout = 10
+    # It keeps the last chunk of its first list for as long as it watches: by default, every resource.
+    settings.watching.chunk_size = 50
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
     return settings

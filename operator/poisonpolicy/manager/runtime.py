@@ -13,7 +13,7 @@ import uvloop
 _SWITCH_SECONDS = 0.0002
 # A look at a broker makes tens of thousands of objects with no cycles. The default, 700, would have the
 # collector stop every thread to go through all of them, several times over.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:

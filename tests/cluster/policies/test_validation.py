@@ -162,7 +162,10 @@ CASES = [
     (topic("replicationFactor: 2, config: {min.insync.replicas: '2'}"), None),
     (topic("replicationFactor: 2, config: {min.insync.replicas: 3}"), "config"),
     (topic("config: {min.insync.replicas: all}"), "config"),
-    *((topic(f"startFrom: '{it}'"), None) for it in ("Latest", "2028-02-29T23:59:59.5-01:00")),
+    *(
+        (topic(f"startFrom: '{it}'"), None)
+        for it in ("Latest", "2026-05-04 03:02:01+00:00", "2028-02-29T23:59:59.5-01:00")
+    ),
     *(
         (topic(f"startFrom: '{it}'"), "startFrom")
         for it in ("latest", "2026-05-04", "2026-05-04T03:02:01", "2026-02-29T00:00:00Z")

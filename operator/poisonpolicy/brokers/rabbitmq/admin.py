@@ -33,10 +33,8 @@ from poisonpolicy.topology.objects import (
 from poisonpolicy.topology.observed import Named, Observed
 from poisonpolicy.topology.tenancy import claim_parameter
 
-_QUEUE_QUERY = (
-    "disable_stats=true&enable_queue_totals=true"
-    "&columns=name,type,arguments,durable,auto_delete,exclusive,state,messages,policy"
-)
+_COUNTS_QUERY = "disable_stats=true&enable_queue_totals=true&columns=name,state,messages"
+_QUEUE_QUERY = f"{_COUNTS_QUERY},type,arguments,durable,auto_delete,exclusive,policy"
 _CONNECTION_QUERY = "columns=user," + ",".join(
     f"client_properties.{name}" for name in (QUEUE_PROPERTY, CAUSE_PROPERTY, RELEASE_PROPERTY)
 )
@@ -104,9 +102,9 @@ class Admin:
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise self._api.not_rabbitmq() from error
 
-    async def queues(self) -> dict[str, Queue]:
-        listed = await self._api.call("GET", "queues", self._vhost, query=_QUEUE_QUERY)
-        return {it["name"]: _queue(it) for it in listed}
+    async def counted_queues(self) -> dict[str, Queue]:
+        """With only their names and counts."""
+        return await self._queues(_COUNTS_QUERY)
 
     async def beacons(self) -> list[Beacon] | None:
         """What sidecars say of themselves, or None if we cannot see others' connections.
@@ -162,7 +160,7 @@ class Admin:
         get, vhost = self._get, self._vhost
         await self._sign_in()
         try:
-            queues = await self.queues()
+            queues = await self._queues(_QUEUE_QUERY)
         except NotFoundError as error:
             raise NotReadyError(
                 Reason.VHOST_NOT_FOUND,
@@ -180,6 +178,11 @@ class Admin:
                 for it in (await get("vhosts", vhost, "permissions") if self._is_administrator else [])
             },
         )
+
+    async def _queues(self, query: str) -> dict[str, Queue]:
+        return {
+            it["name"]: _queue(it) for it in await self._api.call("GET", "queues", self._vhost, query=query)
+        }
 
     async def _observed(
         self, queues: Mapping[str, Queue], exchanges: list[Any], users: list[Any] | None

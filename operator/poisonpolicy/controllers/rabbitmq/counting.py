@@ -23,7 +23,7 @@ class Listing:
 
 
 async def take_listing(admin: Admin) -> Listing:
-    queues, beacons = await admin.queues(), await admin.beacons()
+    queues, beacons = await admin.counted_queues(), await admin.beacons()
     grouped = defaultdict(list)
     for beacon in beacons or ():
         grouped[beacon.user, beacon.queue].append(beacon)
