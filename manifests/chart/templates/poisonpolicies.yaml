@@ -215,8 +215,8 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be Earliest, Latest or a time since 1970, such as 2026-05-04T03:02:01Z
-                      rule: self in ['Earliest', 'Latest'] || (self.matches('^[12][0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$')
-                        && int(timestamp(self)) >= 0)
+                      rule: self in ['Earliest', 'Latest'] || (self.matches('^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[T ]([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$')
+                        && int(timestamp(self.replace(' ', 'T'))) >= 0)
                   allowPartitionGrowth:
                     default: false
                     description: Add partitions to a topic that has too few. That moves keys, so their order is

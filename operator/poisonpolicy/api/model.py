@@ -114,7 +114,8 @@ def lasting(least: str, most: str) -> Rule:
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
 _CLOCK = "([01][0-9]|2[0-3]):[0-5][0-9]"
-RFC3339 = f"^[12][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}T{_CLOCK}:[0-5][0-9]([.][0-9]{{1,9}})?(Z|[+-]{_CLOCK})$"
+# With a space for the T, too: some tools rewrite an unquoted time that way.
+RFC3339 = f"^[12][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}[T ]{_CLOCK}:[0-5][0-9]([.][0-9]{{1,9}})?(Z|[+-]{_CLOCK})$"
 
 Duration = Annotated[str, Field(pattern=DURATION_PATTERN, max_length=32)]
 NamespaceName = Annotated[str, Field(pattern=f"^{_LABEL}$", max_length=63)]

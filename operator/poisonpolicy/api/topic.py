@@ -52,7 +52,7 @@ StartFrom = Annotated[
     Field(max_length=35),
     Rule(
         "must be Earliest, Latest or a time since 1970, such as 2026-05-04T03:02:01Z",
-        f"self in {[*_ENDS]} || (self.matches('{RFC3339}') && int(timestamp(self)) >= 0)",
+        f"self in {[*_ENDS]} || (self.matches('{RFC3339}') && int(timestamp(self.replace(' ', 'T'))) >= 0)",
         lambda text: text in _ENDS or (re.fullmatch(RFC3339, text) and _milliseconds(text) >= 0),
     ),
 ]
