@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from poisonpolicy.brokers.kafka.checkpoint import Checkpoint, Mark, Standing, decode, encode
+from poisonpolicy.sidecar.kafka.doubts import MOST_ALONE, MOST_NAMED
 from poisonpolicy.sidecar.kafka.window import MOST_MARKED, MOST_OPEN, Window
 from poisonpolicy.verdict.events import History
 
@@ -57,12 +59,15 @@ class Partition(RuleBasedStateMachine):
         if len(ahead) < count:
             self.window.end_at(self.end)
 
-    @rule(records=st.integers(1, 6))
-    def commit(self, records):
+    @rule(records=st.sampled_from([1, 2, 6, 2 * MOST_ALONE]), answered=st.booleans())
+    def commit(self, records, answered=True):
         self.window.extend_lease(records)
         checkpoint = self.window.checkpoint()
         self.stored = checkpoint.offset, encode(checkpoint), set(self.done), dict(self.attempts)
-        self.leased_to = checkpoint.lease_end
+        self.named = set(checkpoint.marks)
+        if answered:
+            self.leased_to = checkpoint.lease_end
+            self.window.confirm_lease()
         self.since_commit = set(self.running)
 
     @rule(count=st.integers(1, 4))
@@ -70,7 +75,9 @@ class Partition(RuleBasedStateMachine):
         for _ in range(count):
             if record := self.window.take(self.leased_to):
                 assert record.offset < self.leased_to
-                assert record.offset not in self.suspected, "a suspect ran in company"
+                if record.offset in self.suspected:
+                    assert record.offset in self.named - self.named_before, "a suspect ran in company unnamed"
+                    self.suspected.discard(record.offset)
                 self.note_start(record)
 
     @precondition(lambda self: self.window.first_suspect)
@@ -109,7 +116,8 @@ class Partition(RuleBasedStateMachine):
         offset, text, done, attempts = self.stored
         self.done, self.attempts = set(done), dict(attempts)
         self.suspected = self.since_commit - self.done
-        self.window = open_window(decode(offset, text).taken_over(1, 1, FOR_EVER))
+        start = decode(offset, text).taken_over(1, 1, FOR_EVER)
+        self.window, self.named, self.named_before = open_window(start), set(), set(start.marks)
         self.running, self.leased_to = {}, 0
 
     @invariant()
@@ -175,3 +183,27 @@ def test_passing_over_reaches_past_a_window_that_is_full_of_failures():
     window.pass_over(2 * MOST_OPEN)
     assert 2 * MOST_OPEN in {window.take(FOR_EVER).offset for _ in range(2)}
     assert window.checkpoint().finished == 0
+
+
+@pytest.mark.parametrize("lanes", [1, 7, MOST_OPEN])
+def test_a_killer_deep_in_a_long_lease_costs_one_more_crash_and_few_solo_runs(lanes):
+    killer, stored, crashes, solo_runs = 900, Checkpoint(0, lease_end=MOST_OPEN), 0, []
+    while killer not in solo_runs:
+        window = open_window(stored)
+        for offset in range(stored.offset, MOST_OPEN):
+            window.add(Record(offset, str(offset % lanes)))
+        while killer not in solo_runs:
+            if window.first_suspect:
+                solo_runs.append((record := window.take_suspect()).offset)
+            elif (record := window.take(stored.lease_end)) is None:
+                assert window.has_ready
+                window.extend_lease(16)
+                stored = window.checkpoint()
+                window.confirm_lease()
+                continue
+            elif record.offset == killer:
+                crashes += 1
+                assert crashes == 1
+                break
+            window.finish(record)
+    assert len(solo_runs) <= MOST_NAMED

@@ -86,6 +86,7 @@ class Commits:
                 for claim, checkpoint in checkpoints.items():
                     # The broker takes a commit for a heartbeat.
                     claim.leased_to, claim.leased_until = checkpoint.lease_end, sent_at + self._lease_seconds
+                    claim.window.confirm_lease()
                     self.on_leased(claim)
             return stored
 

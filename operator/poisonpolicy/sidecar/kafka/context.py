@@ -25,6 +25,7 @@ class Context(PolicyContext):
         super().__init__(config, pod, tally)
         self.broker: Kafka = self.settings.broker
         self.ordered = self.broker.ordering is not Ordering.NONE
+        self.strict = self.broker.ordering is Ordering.STRICT
         self.breaker = (LanesBreaker if self.ordered else Breaker)(self.settings.rules)
         self.judge = Judge[Case](self.settings.rules, self.settings.app.concurrency, self.breaker)
         # Who writes our checkpoints. A container that is restarted keeps its pod's name.

@@ -65,7 +65,8 @@ class Dispatcher:
             client.send(letter, turns[claim])
 
     def _take(self, claim: Claim) -> Letter | None:
-        if claim.closing:
+        # The next record may kill the pod, which would repeat a dead letter that is not committed yet.
+        if claim.closing or (claim.filing and self._context.strict):
             return None
         letter = claim.window.take(claim.leased_to) if self._loop.time() < claim.leased_until else None
         if letter is None:

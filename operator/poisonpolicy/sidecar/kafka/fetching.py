@@ -7,7 +7,6 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
-from poisonpolicy.api.settings import Ordering
 from poisonpolicy.brokers.kafka.letters import Letter
 from poisonpolicy.sidecar.kafka.claim import Claim
 from poisonpolicy.sidecar.kafka.commits import Commits
@@ -110,7 +109,7 @@ class Fetcher:
         context = self._context
         return (
             context.judge.streak > 0
-            and context.broker.ordering is not Ordering.STRICT
+            and not context.strict
             and len(claim.window) < context.settings.rules.breaker_failures
         )
 

@@ -58,9 +58,10 @@ class Filer:
                     if uncharged and report.retry_after_ms:
                         # A backoff step only covers it, and here a record can wait for any time.
                         delay_ms = min(report.retry_after_ms, LONGEST_HOLD_MS)
-                    self._put_back(case, history, Standing.WAITING, delay_ms)
+                    self._put_back(case, history, Standing.WAITING, now_ms() + delay_ms)
                 case Isolate(history):
-                    self._put_back(case, history, Standing.SUSPECT, 0)
+                    # One that has had a solo run goes behind those that have not.
+                    self._put_back(case, history, Standing.SUSPECT, now_ms() if report.alone else None)
                 case DeadLetter():
                     claim.filing += 1
                     filing = self._context.watch_filing(self._dead_letter(case, report, verdict))
@@ -103,17 +104,17 @@ class Filer:
             report = replace(report, singled_out=claim.mark_of(case.letter).singled_out)
         self.carry_out(context.judge.hear(case, context.in_context(report), now_ms()))
 
-    def _put_back(self, case: Case, history: History, standing: Standing, delay_ms: int) -> None:
+    def _put_back(self, case: Case, history: History, standing: Standing, not_before: int | None) -> None:
         claim, letter = case
-        tally, before, now = self._context.tally, claim.mark_of(letter), now_ms()
+        tally, before = self._context.tally, claim.mark_of(letter)
         tally.count_return(letter.history, history, standing is Standing.SUSPECT)
         tally.crashes += history.crashes - letter.history.crashes
         first_failed_at = before.first_failed_at
         if (history.attempts, history.crashes) != (letter.history.attempts, letter.history.crashes):
-            first_failed_at = first_failed_at or now
+            first_failed_at = first_failed_at or now_ms()
             if not before.singled_out:
                 claim.singled_out_past.setdefault(letter.offset, tally.handled + self._context.client.running)
-        mark = Mark(standing, history, now + delay_ms, first_failed_at, before.singled_out)
+        mark = Mark(standing, history, not_before, first_failed_at, before.singled_out)
         is_blank = standing is Standing.WAITING and history == History()
         claim.window.put_back(letter, None if is_blank else mark)
         self._commits.now(claim)
@@ -125,9 +126,7 @@ class Filer:
         error = f"{report.summary}: {report.detail}" if report.detail else report.summary
         first_failed_at = claim.mark_of(letter).first_failed_at or now
         copies = letter.dead_copies(context.broker.group, verdict.reason, error, first_failed_at, now)
-        placed = await self._outbox.place(list(copies), lambda: not claim.gone)
-        claim.filing -= 1
-        if not placed:
+        if not await self._outbox.place(list(copies), lambda: not claim.gone):
             return
         context.tally.dead_letters[verdict.reason] += 1
         context.log(
@@ -143,6 +142,7 @@ class Filer:
         )
         claim.window.finish(letter)
         self._commits.now(claim)
-        self.on_change(claim)
-        if verdict.reason is Reason.CRASHED:
+        if verdict.reason is Reason.CRASHED or context.strict:
             await self._commits.flush()
+        claim.filing -= 1
+        self.on_change(claim)

@@ -3,7 +3,7 @@
 Invariants:
 - A checkpoint never passes, or calls finished, a record that is not.
 - Only the first unfinished record of a lane is handed out, and only once until it is put back.
-- A record is handed out only below the end of a lease, so a crash leaves it a suspect.
+- A record is handed out only below the end of a lease, so a crash leaves it a suspect, or in doubt.
 """
 
 from collections import deque
@@ -14,6 +14,7 @@ from itertools import chain, dropwhile, islice, takewhile
 from typing import Generic, Protocol, TypeVar
 
 from poisonpolicy.brokers.kafka.checkpoint import Checkpoint, Mark, Standing
+from poisonpolicy.sidecar.kafka.doubts import MOST_ALONE, Doubts
 from poisonpolicy.verdict.events import History
 
 # Records in play, and those of them that wait out a backoff. They keep a checkpoint within its size.
@@ -47,6 +48,8 @@ class Window(Generic[R]):
         self._awaited = deque(start.unfinished)
         self._suspect_end = start.lease_end
         self._inherited_end = max(start.reach, max(start.marks, default=-1) + 1)
+        leased = len(start.unfinished) + start.lease_end - max(start.reach, start.offset)
+        self._doubts = Doubts() if start.lease_end > start.offset and leased > MOST_ALONE else None
         self._lease_end = 0
 
         self._most_open = MOST_OPEN
@@ -100,7 +103,7 @@ class Window(Generic[R]):
 
     @property
     def has_ready(self) -> bool:
-        return bool(self._due) or self._fresh_may_start()
+        return bool(self._due or self._fresh_may_start() or (self._doubts and self._doubts.wants_commit))
 
     def take(self, leased_to: int) -> R | None:
         """Retries and fresh records take turns, so that neither starves the other."""
@@ -139,6 +142,8 @@ class Window(Generic[R]):
 
     def put_back(self, record: R, mark: Mark | None) -> None:
         """With no mark, it has nothing against it and nothing to wait for."""
+        if self._doubts:
+            self._doubts.forget((record.offset, *self._followers_of(record.offset)))
         if mark is None:
             self.marks.pop(record.offset, None)
             self._due.append(record.offset)
@@ -151,6 +156,8 @@ class Window(Generic[R]):
         self.size -= record.size
         if self.marks:
             self.marks.pop(record.offset, None)
+        if self._doubts:
+            self._doubts.forget((record.offset,))
         if lane is not None:
             if followers := self._followers[lane]:
                 self._queue(followers.popleft())
@@ -168,27 +175,40 @@ class Window(Generic[R]):
         beyond = max(self.position, begin) - len(known)
         last, middle = (known[it] if it < len(known) else beyond + it for it in (records - 1, records // 2))
         self._lease_end = max(self._lease_end, last + 1)
+        if self._doubts:
+            self._doubts.name_more(self._followers_of)
         return middle
+
+    def confirm_lease(self) -> None:
+        """The broker holds the checkpoint that followed the latest `extend_lease`."""
+        for offset in self._doubts.confirm() if self._doubts else ():
+            heappush(self._fresh, offset)
 
     def end_lease(self) -> None:
         """Nothing runs, and nothing more will."""
+        if self._doubts:
+            self._doubts = Doubts()
         self._lease_end = 0
 
     def checkpoint(self) -> Checkpoint:
         offset = next(self._unfinished(), max(self.position, self._known_end))
         if offset >= self._suspect_end:
-            self._suspect_end = 0
-        inherited = takewhile(self._suspect_end.__gt__, self._unfinished())
+            self._suspect_end, self._doubts = 0, None
+        named = self._doubts.named | self._doubts.naming if self._doubts else ()
+        inherited = () if self._doubts else takewhile(self._suspect_end.__gt__, self._unfinished())
         return replace(
             self._start,
             offset=offset,
             reach=self._reach,
             unfinished=tuple(takewhile(self._reach.__gt__, self._unfinished())),
-            marks=dict(self.marks),
+            marks=dict.fromkeys(named, Mark(Standing.SUSPECT)) | self.marks,
             lease_end=max(self._lease_end, self._suspect_end),
             suspects=sum(each not in self.marks for each in inherited)
             + sum(mark.standing is not Standing.WAITING for mark in self.marks.values()),
         )
+
+    def _followers_of(self, offset: int) -> Iterator[int]:
+        return (record.offset for record in self._followers.get(self._open[offset][1], ()))
 
     def _held(self) -> Iterator[int]:
         return chain(self._open, (record.offset for record in self._unread))
@@ -220,7 +240,9 @@ class Window(Generic[R]):
             record.history = mark.history
             rank = -1 if mark.standing in UNHEARD else mark.not_before or 0
             heappush(self._sleeping if mark.standing is Standing.WAITING else self._suspects, (rank, offset))
-        elif offset < self._suspect_end:
+        elif offset >= self._suspect_end:
+            heappush(self._fresh, offset)
+        elif self._doubts is None:
             heappush(self._suspects, (0, offset))
-        else:
+        elif not self._doubts.hold(offset):
             heappush(self._fresh, offset)
