@@ -17,7 +17,8 @@ ENVIRONMENT = {"DAPR_HOST_IP": LOOPBACK}
 _CONFIGURATION = {
     "metrics": {"enabled": False},
     "tracing": {"samplingRate": "0"},
-    # The default, mDNS, would announce it on the network. This one only formats a string.
+    # The default, mDNS, would announce it on the network. This one only formats a string, and a build
+    # that lacks it runs with none.
     "nameResolution": {"component": "nameformat", "configuration": {"format": "{appid}.invalid"}},
 }
 

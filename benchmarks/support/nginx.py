@@ -26,14 +26,14 @@ http {{
     keepalive_requests 100000000;
     map $status $done {{ 204 1; }}
     map $http_x_message_kind$http_x_poison_attempt $fails {{ flaky1 1; }}
-    log_format done '$msec $http_x_message_number$dapr_number';
+    log_format done '$msec $number';
     ignore_invalid_headers off;
-    uninitialized_variable_warn off;
     access_log {log} done if=$done;
     upstream itself {{ server 127.0.0.1:{port}; keepalive 64; }}
     server {{
         listen 127.0.0.1:{port} backlog=1024;
-        if ($http_metadata.number ~ (.+)) {{ set $dapr_number $1; }}
+        set $number $http_x_message_number;
+        if ($http_metadata.number ~ (.+)) {{ set $number $1; }}
         location /dapr/ {{ return 404; }}
         location / {{
             proxy_connect_timeout {slow_ms}ms;
