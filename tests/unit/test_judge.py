@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from poisonpolicy.api.settings import Rules
-from poisonpolicy.verdict.breaker import CHARGE_INTERVAL_MS, Breaker, HeadBreaker
+from poisonpolicy.verdict.breaker import CHARGE_INTERVAL_MS, Breaker, HeadBreaker, LanesBreaker
 from poisonpolicy.verdict.events import DeadLetter, Done, Event, History, Isolate, Reason, Report, Retry
 from poisonpolicy.verdict.judge import MOST_PASSED_OVER, PROBE_INTERVAL_MS, Judge
 from poisonpolicy.verdict.throttle import LONGEST_HOLD_MS
@@ -41,7 +41,9 @@ class Message:
 class Court(RuleBasedStateMachine):
     """Messages are `queued` until heard, `heard` until ruled on, and `ended` once done or dead."""
 
-    @initialize(rules=RULES, kind=st.sampled_from([Breaker, HeadBreaker]), concurrency=st.integers(1, 5))
+    @initialize(
+        rules=RULES, kind=st.sampled_from([Breaker, HeadBreaker, LanesBreaker]), concurrency=st.integers(1, 5)
+    )
     def open(self, rules, kind, concurrency):
         self.rules, self.concurrency, self.now = rules, concurrency, 0
         self.judge = Judge(rules, concurrency, kind(rules))

@@ -94,22 +94,22 @@ class Commits:
         context = self._context
         pause, memory = context.tally.paused, context.breaker.memory
         all_changed, self._shared = self._shared != (pause, memory), (pause, memory)
+        busy = sum(bool(claim.window) for claim in context.claims.values())
         checkpoints = {}
         for claim in context.claims.values():
             claim.single_out(context.tally.handled)
             if claim.changed or all_changed:
                 claim.changed = False
                 if not claim.closing:
-                    self._extend_lease(claim)
+                    self._extend_lease(claim, _MOST_LEASED // max(busy, 1))
                 checkpoints[claim] = replace(
                     claim.window.checkpoint(), pause=pause, breaker=memory, written_at=now_ms()
                 )
         return checkpoints
 
-    def _extend_lease(self, claim: Claim) -> None:
-        busy = sum(bool(each.window) for each in self._context.claims.values())
+    def _extend_lease(self, claim: Claim, most: int) -> None:
         wanted = max(_LEASE_GROWTH * claim.started_since_commit, claim.lease_records * 3 // 4)
-        claim.lease_records = max(min(wanted, _MOST_LEASED // max(busy, 1)), _SMALLEST_LEASE)
+        claim.lease_records = max(min(wanted, most), _SMALLEST_LEASE)
         claim.started_since_commit = 0
         claim.renew_from = claim.window.extend_lease(claim.lease_records)
 

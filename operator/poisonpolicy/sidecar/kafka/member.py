@@ -59,6 +59,8 @@ def _settings(context: Context) -> dict[str, Any]:
         "queued.max.messages.kbytes": _QUEUED_KIB,
         "queued.min.messages": 10_000,
         "fetch.max.bytes": _QUEUED_KIB * 1024,
+        # What a partition fetches beyond its share is thrown away.
+        "max.partition.fetch.bytes": 256 * 1024,
         "fetch.queue.backoff.ms": 10,
     }
 

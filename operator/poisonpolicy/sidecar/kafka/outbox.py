@@ -1,4 +1,4 @@
-"""Writing dead letters. There is no producer until the first is needed."""
+"""Writing dead letters. There is a producer only while it is needed."""
 
 import asyncio
 import threading
@@ -12,6 +12,7 @@ from poisonpolicy.brokers.kafka.letters import Copy
 from poisonpolicy.sidecar.kafka.context import Context
 
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.05, 2
+_IDLE_SECONDS = 60
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 _SETTINGS = {
     "acks": "all",
@@ -33,7 +34,9 @@ class Outbox:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._topic = context.broker.dead_letter_topic
+        self._loop = asyncio.get_running_loop()
         self._line: _Line | None = None
+        self._idle: asyncio.TimerHandle | None = None
 
     async def place(self, copies: list[Copy], is_wanted: Callable[[], bool]) -> bool:
         """Try until the longest copy that fits is acknowledged. False once it is no longer wanted."""
@@ -45,7 +48,7 @@ class Outbox:
                     error = await self._send(shorter)
             if error is None:
                 return True
-            self._context.complain("copy-refused", error.code(), topic=self._topic, error=error.str())
+            self._complain(error)
             await asyncio.sleep(wait)
             wait = min(2 * wait, _LONGEST_WAIT_SECONDS)
         return False
@@ -55,12 +58,25 @@ class Outbox:
             self._line.retired.set()
             self._line = None
 
+    def _complain(self, error: KafkaError) -> None:
+        self._context.complain("copy-refused", error.code(), topic=self._topic, error=error.str())
+
+    def _on_error(self, error: KafkaError) -> None:
+        """On the producer's thread. The producer goes on trying, so no receipt tells of this for minutes."""
+        if self._context.filings:
+            self._loop.call_soon_threadsafe(self._complain, error)
+
     async def _send(self, copy: Copy) -> KafkaError | None:
         receipt: Future[KafkaError | None] = Future()
         receipt.set_running_or_notify_cancel()
+        if self._idle:
+            self._idle.cancel()
+        self._idle = self._loop.call_later(_IDLE_SECONDS, self.close)
         line = self._line
         try:
-            line = self._line = line or _Line(Producer(self._context.client_settings() | _SETTINGS))
+            if line is None:
+                settings = self._context.client_settings() | _SETTINGS | {"error_cb": self._on_error}
+                line = self._line = _Line(Producer(settings))
             line.producer.produce(
                 self._topic, **copy._asdict(), on_delivery=lambda error, _: receipt.set_result(error)
             )

@@ -90,6 +90,7 @@ class Session:
         for claim in claims:
             claim.closing = True
         await until(lambda: all(it.gone or not it.running for it in claims), self._context.drain_seconds)
+        self._context.judge.withdraw(lambda case: case.claim in claims)
         await until(lambda: all(it.gone or not it.filing for it in claims), COPY_SECONDS)
         for claim in claims:
             claim.changed = True

@@ -1,9 +1,10 @@
-"""Losing the group is no evidence against a record."""
+"""What a sidecar makes of the lease and the solo run that a lost member has left."""
 
 import signal
 
 from poisonpolicy.brokers.kafka.checkpoint import Checkpoint, encode
 from tests.brokers.kafka.editing import commit
+from tests.support.rig import numbered
 from tests.support.waiting import eventually
 
 
@@ -27,4 +28,17 @@ def test_a_solo_run_that_outlives_its_membership_is_no_crash(rig):
 
     rig.wait_handled(["ok 1"])
     assert replica.metric("crashes_total") == 0
+    assert rig.finish() == {}
+
+
+def test_a_pod_killer_inside_a_long_lease_crashes_once_among_the_named_and_then_alone(rig):
+    rig.policy(ordering="Key")
+    healthy = numbered("ok", 600)
+    rig.produce([*healthy[:500], "killpod 1", *healthy[500:]], key=lambda body: body[-1])
+    commit(rig, 0, encode(Checkpoint(0, lease_end=1000)))
+    replica = rig.replica().start()
+
+    assert [it.body for it in rig.dead_letters(1)] == [b"killpod 1"]
+    rig.wait_handled(healthy)
+    assert len(replica.calls("killpod")) == 3
     assert rig.finish() == {}
