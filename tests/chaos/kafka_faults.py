@@ -9,7 +9,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from poisonpolicy.api.durations import parse_duration
 from tests.chaos.faults import ON_ANY_BROKER, Faults, some, while_dead_letters_are_due
 from tests.chaos.kafka_stage import COMPACTED, IN_TRANSACTIONS, Transactions
-from tests.support.kafka_rig import SESSION_TIMEOUT, patiently
+from tests.support.kafka_rig import patiently
 from tests.support.waiting import eventually
 
 FAULTS = Faults(ON_ANY_BROKER)
@@ -26,7 +26,7 @@ def sidecar_frozen_past_its_session(stage, chance):
     """It wakes with records in hand that another member has taken over."""
     sidecar = chance.choice(stage.replicas).sidecar
     sidecar.signal(signal.SIGSTOP)
-    time.sleep(parse_duration(SESSION_TIMEOUT) / 1000 + chance.uniform(1, 4))
+    time.sleep(parse_duration(stage.rig.session_timeout) / 1000 + chance.uniform(1, 4))
     sidecar.signal(signal.SIGCONT)
 
 

@@ -23,8 +23,12 @@ class DeadLetter:
 class BaseRig(ABC):
     """A `with` block ends by killing the replicas, and a traceback in a sidecar's log fails the test."""
 
-    # Of a new policy, on a broker that has them.
+    # For the next policy, on a broker that has such things.
     partitions = 1
+    largest_message = None
+    # Short enough to wait out after a kill, and long enough for the heartbeats of a loaded machine.
+    session_timeout = "3s"
+
     acks_each_success = True
 
     def __init__(self, folder):
@@ -67,6 +71,10 @@ class BaseRig(ABC):
     @abstractmethod
     def finish(self, name="orders"):
         """Stop the sidecars in good order. Returns what is left in each place, such as `<name>.dlq`."""
+
+    def expect_many_pod_kills(self):
+        """For a test that comes to no harm if a live pod is now and then taken for dead."""
+        self.session_timeout = "1500ms"
 
     def replica(self, **options):
         """Not yet started."""

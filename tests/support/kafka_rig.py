@@ -13,9 +13,6 @@ from tests.support.base_rig import BaseRig, DeadLetter
 from tests.support.kafka_topology import provision
 from tests.support.waiting import eventually
 
-# Short enough to wait out after each kill, and long enough for the heartbeats of a loaded machine.
-SESSION_TIMEOUT = "3s"
-
 
 def patiently(action):
     """A new topic, a new group and a cluster that has just lost a node all refuse requests for a while."""
@@ -50,7 +47,8 @@ class KafkaRig(BaseRig):
                 "name": own_name,
                 "group": own_name,
                 "partitions": self.partitions,
-                "sessionTimeout": SESSION_TIMEOUT,
+                "sessionTimeout": self.session_timeout,
+                "config": {"max.message.bytes": self.largest_message},
             }
             | (topic or {}),
             "maxRetries": maxRetries,

@@ -17,6 +17,8 @@ def mixed(healthy, killers):
 @pytest.mark.parametrize("verb", ["kill", "killpod"])
 def test_of_2000_messages_exactly_the_5_killers_are_dead_lettered(rig, verb):
     rig.partitions = 6
+    if verb == "killpod":
+        rig.expect_many_pod_kills()
     rig.policy(concurrency=32)
     healthy, killers = numbered("ok", 1995), numbered(verb, 5)
     rig.send(mixed(healthy, killers))
@@ -48,7 +50,8 @@ def test_one_killer_among_99_at_prefetch_100_costs_a_fixed_number_of_crashes(rig
     assert [letter.body for letter in rig.dead_letters(1)] == [b"killpod 0"]
     assert rig.finish() == {}
     # Once in company, which proves nothing, and three times alone.
-    assert len(replica.calls("killpod")) == 4
+    # Of a long run of uncommitted records, Kafka's sidecar first tries small groups, which costs one more.
+    assert len(replica.calls("killpod")) in ((4,) if rig.acks_each_success else (4, 5))
 
 
 def test_a_suspect_runs_alone_across_all_the_policies_of_its_pod(rig):

@@ -43,6 +43,8 @@ def test_order_holds_through_retries_and_crashes_on_three_replicas_and_poison_is
 
 @pytest.mark.parametrize("outage", ["fail", "killpod"])
 def test_an_outage_costs_at_most_the_first_head_and_keeps_the_order(rig, outage):
+    if outage == "killpod":
+        rig.expect_many_pod_kills()
     rig.policy(ordering="Strict", maxRetries=1)
     bodies = numbered("ok", 50)
     rig.send(bodies)

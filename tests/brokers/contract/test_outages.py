@@ -49,6 +49,7 @@ def test_a_deploy_that_crashes_on_everything_pauses(rig):
 
 
 def test_a_deploy_that_kills_the_whole_pod_on_everything_drains_nothing(rig):
+    rig.expect_many_pod_kills()
     rig.policy(concurrency=2, maxCrashes=1, breaker={"failures": 3})
     rig.send(numbered("ok", 100))
     replica = rig.replica()
@@ -141,6 +142,7 @@ def test_a_message_that_is_always_answered_busy_is_charged_after_the_grace(rig):
 
 
 def test_an_outage_condemns_no_large_message_though_few_fit_in_memory_at_once(rig):
+    rig.largest_message = 16 << 20
     rig.policy(maxRetries=0, breaker={"failures": 6})
     for body in numbered("ok", 8):
         rig.send([body.encode().ljust(12_000_000)])
