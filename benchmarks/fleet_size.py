@@ -1,0 +1,148 @@
+"""One operator and one broker at 100 and at 1,000 policies with a consumer, and at 100 and 300 without.
+
+A policy with a consumer is 7 quorum queues and a user. One without is 2 quorum queues and a broker policy.
+No pod runs. Each fleet has a new sandbox, runs once whatever `--rounds` says, and goes through these stages:
+
+- Apply: from starting kubectl until a watch has shown all as Ready. The broker must then list every object.
+  Meanwhile the webhook is called 20 times a second, each timed from connecting until the answer is read.
+- Restart: from starting the process until its metrics show every policy ready and counted.
+- Idle: CPU time over 80 s, or 20 s for fleets of up to 200, which is two drift checks. Metrics are scraped
+  every 15 s. Writes are those in the API server's audit log, less the Lease's, and any request but a GET
+  that passes a proxy to the management API, from before the restart until after this stage.
+- Dead letters: one each for 20 policies, a second apart, from the broker's confirm until the watch shows it.
+- New policies: 10, one after another, each from starting kubectl until the watch shows it Ready.
+"""
+
+import time
+from contextlib import contextmanager
+from statistics import median, quantiles
+
+from benchmarks.support.admission import admitting
+from benchmarks.support.figures import print_table, spread
+from benchmarks.support.fleet import LONGEST_WAIT_SECONDS, manifests, open_fleet
+from benchmarks.support.forwarding import cpu_seconds, peak_rss_mib
+from poisonpolicy.sandbox.process import LOOPBACK
+from tests.support.audit import AuditLog
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+# Policies, and whether they have a consumer.
+FLEETS = [(100, True), (1000, True), (100, False), (300, False)]
+SCRAPE_SECONDS = 15
+DEAD_LETTERS, NEW_POLICIES = 20, 10
+
+
+@contextmanager
+def cpu_meter(*pids):
+    """Yield a list, which afterwards holds the CPU seconds of each process."""
+    spent = [cpu_seconds(pid) for pid in pids]
+    yield spent
+    spent[:] = [cpu_seconds(pid) - before for pid, before in zip(pids, spent, strict=True)]
+
+
+def applying(fleet, policies):
+    sandbox = fleet.sandbox
+    with admitting(sandbox) as calls, cpu_meter(sandbox.operator.pid, sandbox.rabbitmq.pid) as spent:
+        seconds = fleet.seconds_to_ready(policies)
+    fleet.check()
+    return {
+        "Apply to Ready, s": [seconds],
+        "Meanwhile, the operator's CPU, s": spent[:1],
+        "Meanwhile, the broker's CPU, s": spent[1:],
+        "Meanwhile, admission p50, ms": [median(calls)],
+        "Meanwhile, admission p99, ms": [quantiles(calls, n=100, method="inclusive")[-1]],
+        "Meanwhile, the operator's peak RSS, MiB": [peak_rss_mib(sandbox.operator.pid)],
+    }
+
+
+def restarting(fleet):
+    def all_are_counted():
+        samples = [line.split() for line in fleet.team.metrics().splitlines()]
+        ready = sum(it[0].startswith("poisonpolicy_policy_ready{") and it[1] == "1.0" for it in samples)
+        counted = sum(it[0].startswith("poisonpolicy_policy_dead_letters{") for it in samples)
+        return ready == counted == len(fleet.policies)
+
+    began = time.monotonic()
+    fleet.sandbox.operator.start()
+    eventually(all_are_counted, LONGEST_WAIT_SECONDS, interval=0.5)
+    return {"Restart, s": [time.monotonic() - began]}
+
+
+def idling(fleet):
+    operator, broker = fleet.sandbox.operator.pid, fleet.sandbox.rabbitmq.pid
+    seconds = 20 if len(fleet.policies) <= 200 else 80
+    with cpu_meter(operator, broker) as spent:
+        for passed in range(0, seconds, SCRAPE_SECONDS):
+            fleet.team.metrics()
+            time.sleep(min(SCRAPE_SECONDS, seconds - passed))
+    return {
+        "Idle, the operator's % of a core": [spent[0] / seconds * 100],
+        "Idle, the broker's % of a core": [spent[1] / seconds * 100],
+        "Since the restart, the operator's peak RSS, MiB": [peak_rss_mib(operator)],
+        "The broker's peak RSS, MiB": [peak_rss_mib(broker)],
+    }
+
+
+def restarting_and_idling(fleet, proxy):
+    sandbox = fleet.sandbox
+    url = f"http://{LOOPBACK}:{proxy.port}"
+    fleet.kubectl.patch("mb", "rabbitmq", {"spec": {"rabbitmq": {"managementUrl": url}}})
+    fleet.team.wait("rabbitmq", kind="mb")
+
+    def settled():
+        return all("backlog" in it["status"] for it in fleet.kubectl.get("pp")["items"])
+
+    eventually(settled, LONGEST_WAIT_SECONDS, interval=2)
+    assert sandbox.operator.stop() == 0
+    audit, before = (
+        AuditLog(sandbox.control_plane.audit_log, sandbox.operator.username),
+        len(proxy.requests()),
+    )
+    figures = restarting(fleet) | idling(fleet)
+    methods = [method for method, _ in proxy.requests()[before:]]
+    assert methods and audit.writes(resource="leases")
+    return figures | {
+        "Writes to Kubernetes, restarting and idle": [
+            len(audit.writes()) - len(audit.writes(resource="leases"))
+        ],
+        "Writes to the broker, restarting and idle": [len(methods) - methods.count("GET")],
+    }
+
+
+def dead_lettering(fleet):
+    confirmed_at = {}
+    for manifest in fleet.policies[:: max(len(fleet.policies) // DEAD_LETTERS, 1)][:DEAD_LETTERS]:
+        name = manifest["metadata"]["name"]
+        fleet.vhost.publish(f"{name}.poison", f"{name}.poison.dead")
+        confirmed_at[name] = time.monotonic()
+        time.sleep(1)
+    shown_at = fleet.watch.dead_letters_at
+    fleet.watch.wait(shown_at, confirmed_at)
+    assert shown_at.keys() == confirmed_at.keys()
+    return {"A dead letter in status, s": [max(shown_at[it] - at, 0) for it, at in confirmed_at.items()]}
+
+
+def adding(fleet, consumer):
+    seconds = []
+    for _ in range(NEW_POLICIES):
+        seconds.append(fleet.seconds_to_ready(manifests([len(fleet.policies)], consumer=consumer)))
+        time.sleep(1)
+    fleet.check()
+    return {"One new policy Ready, s": seconds}
+
+
+def measure(bench, size, consumer):
+    with open_fleet(bench) as fleet, Proxy(fleet.sandbox.rabbitmq.management_port, recording=True) as proxy:
+        return (
+            applying(fleet, manifests(range(size), consumer=consumer))
+            | restarting_and_idling(fleet, proxy)
+            | dead_lettering(fleet)
+            | adding(fleet, consumer)
+        )
+
+
+def run(bench):
+    fleets = [(bench.scaled(size, at_least=2), consumer) for size, consumer in FLEETS]
+    results = [measure(bench, *it) for it in fleets]
+    titles = [f"{size:,} with {'a' if consumer else 'no'} consumer" for size, consumer in fleets]
+    print_table(["Policies", *titles], [[row, *(spread(it[row]) for it in results)] for row in results[0]])

@@ -1,0 +1,43 @@
+"""Calls the operator's webhook as the API server does, and times each call."""
+
+import base64
+import json
+import ssl
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.client import HTTPSConnection
+from threading import Event
+
+from poisonpolicy.sandbox.process import LOOPBACK
+from tests.support.pods import pod
+
+CALLS_A_SECOND = 20
+_REVIEW = json.dumps({"request": {"uid": "benchmark", "object": pod()}}).encode()
+
+
+@contextmanager
+def admitting(sandbox):
+    """Yield a list, which fills with milliseconds. Each call has a new connection and a full handshake."""
+    [webhook] = sandbox.kubectl.get("mutatingwebhookconfiguration", "poisonpolicy")["webhooks"]
+    context = ssl.create_default_context(
+        cadata=base64.b64decode(webhook["clientConfig"]["caBundle"]).decode()
+    )
+    milliseconds, done = [], Event()
+
+    def call():
+        while not done.wait(1 / CALLS_A_SECOND):
+            with closing(HTTPSConnection(LOOPBACK, sandbox.operator.webhook_port, context=context)) as server:
+                began = time.perf_counter()
+                server.request("POST", "/inject", _REVIEW, {"Content-Type": "application/json"})
+                answer = server.getresponse().read()
+                milliseconds.append((time.perf_counter() - began) * 1000)
+            assert json.loads(answer)["response"]["patch"]
+
+    with ThreadPoolExecutor(1) as thread:
+        calling = thread.submit(call)
+        try:
+            yield milliseconds
+        finally:
+            done.set()
+        calling.result()
