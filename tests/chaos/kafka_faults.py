@@ -72,7 +72,7 @@ def transaction_aborted(stage, chance):
     """While it is open, it holds back all that is committed behind it."""
     transactions = Transactions(stage, "aborted")
     bodies = _own_bodies("ok", IN_TRANSACTIONS, chance.randint(1, 200), chance)
-    transactions.publish(bodies, before_aborting=lambda: time.sleep(chance.uniform(0, 2)))
+    eventually(lambda: transactions.abort(bodies, after_seconds=chance.uniform(0, 2)), timeout=300)
 
 
 def _limit_record_size(stage, topic, limit):

@@ -1,6 +1,7 @@
 """A Kafka cluster, with one topic that is written in transactions and one that is compacted."""
 
 import asyncio
+import time
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 
@@ -49,7 +50,7 @@ class KafkaStage(Stage):
     @asynccontextmanager
     async def publisher(self, policy):
         if policy == IN_TRANSACTIONS:
-            publish = Transactions(self, "traffic").publish
+            publish = Transactions(self, "traffic").commit
         else:
             publish = partial(self.produce, self.rig.producer(), policy)
         yield partial(asyncio.to_thread, publish)
@@ -106,24 +107,36 @@ class Transactions:
         self._name = name
         self._producer = None
 
-    def publish(self, bodies, before_aborting=None):
-        """Returns those committed. Given `before_aborting`, it writes them, calls that and aborts."""
-        ledger = self._stage.ledger
+    def commit(self, bodies):
+        """Returns those that are known to be committed."""
         try:
-            if self._producer is None:
-                self._producer = self._stage.rig.producer(**{"transactional.id": self._name})
-                self._producer.init_transactions(60)
-            self._producer.begin_transaction()
-            self._stage.produce(self._producer, IN_TRANSACTIONS, bodies)
-            if before_aborting is None:
-                self._producer.commit_transaction(60)
-                return bodies
-            ledger.abort(bodies)
-            before_aborting()
+            self._write(bodies)
+            self._producer.commit_transaction(60)
+        except KafkaException:
+            return self._give_up()
+        return bodies
+
+    def abort(self, bodies, after_seconds):
+        """Returns those that are known to have been written and aborted."""
+        self._stage.ledger.abort(bodies)
+        try:
+            written = self._write(bodies)
+            time.sleep(after_seconds)
             self._producer.abort_transaction(60)
         except KafkaException:
-            # The next producer of this name ends the transaction, one way or the other.
-            self._producer = None
+            return self._give_up()
+        return written
+
+    def _write(self, bodies):
+        if self._producer is None:
+            self._producer = self._stage.rig.producer(**{"transactional.id": self._name})
+            self._producer.init_transactions(60)
+        self._producer.begin_transaction()
+        return self._stage.produce(self._producer, IN_TRANSACTIONS, bodies)
+
+    def _give_up(self):
+        """The next producer of this name ends the transaction, one way or the other."""
+        self._producer = None
         return []
 
 

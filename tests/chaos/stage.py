@@ -66,8 +66,7 @@ class Stage(ABC):
                 (self.ledger.handled if "handled" in call else self.ledger.called)(call["body"], call["at"])
 
     def sidecar_errors(self):
-        logs = [replica.sidecar.log for replica in self.replicas]
-        return [str(log) for log in logs if "Traceback" in log.read_text()]
+        return [str(replica.sidecar.log) for replica in self.replicas if replica.sidecar.broke_down]
 
     def enter_dead_letter(self, policy, letter):
         body, dead_at = letter.body.decode(errors="replace"), letter.headers.get("x-poison-dead-at")

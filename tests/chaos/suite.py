@@ -100,7 +100,7 @@ def run(plan, folder, say=lambda _: None):
         stage.read_apps()
         stage.collect_dead_letters()
         audit = stage.ledger.audit(stage.still_queued())
-        audit.violations["sidecar logs with a traceback"] = stage.sidecar_errors()
+        audit.violations["sidecars that broke down"] = stage.sidecar_errors()
         return Outcome(striker.struck, audit)
 
 

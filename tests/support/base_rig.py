@@ -21,7 +21,7 @@ class DeadLetter:
 
 
 class BaseRig(ABC):
-    """A `with` block ends by killing the replicas, and a traceback in a sidecar's log fails the test."""
+    """A `with` block ends by killing the replicas, and a sidecar that broke down fails the test."""
 
     # For the next policy, on a broker that has such things.
     partitions = 1
@@ -29,7 +29,9 @@ class BaseRig(ABC):
     # Short enough to wait out after a kill, and long enough for the heartbeats of a loaded machine.
     session_timeout = "3s"
 
+    # Where the brokers differ.
     acks_each_success = True
+    extra_pod_kills = 0
 
     def __init__(self, folder):
         self.folder = folder
@@ -105,5 +107,4 @@ class BaseRig(ABC):
         for replica in self.replicas:
             replica.kill()
         for replica in () if failure else self.replicas:
-            output = replica.sidecar.log.read_text() if replica.sidecar.log.exists() else ""
-            assert "Traceback" not in output, output[-3000:]
+            assert not replica.sidecar.broke_down, replica.sidecar.log.read_text()[-3000:]

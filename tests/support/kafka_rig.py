@@ -28,6 +28,8 @@ def patiently(action):
 
 class KafkaRig(BaseRig):
     acks_each_success = False
+    # A long run of uncommitted records is first tried again in small groups.
+    extra_pod_kills = 1
 
     def __init__(self, endpoint, folder):
         super().__init__(folder)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -31,10 +32,18 @@ class Container:
         self.log = folder / f"{name}.log"
         self.command = command
         self.starts = 0
+        self._exit_codes = set()
         self._name, self._env, self._pid_file = name, env, folder / f"{name}.pid"
         self._wanted = threading.Event()
         self._lock = threading.Lock()
         self._keeper = self.process = None
+
+    @property
+    def broke_down(self):
+        """Whether it met an error that it did not expect, in Python or in a library's C."""
+        if self._exit_codes & {-signal.SIGABRT, -signal.SIGSEGV}:
+            return True
+        return self.log.exists() and "Traceback" in self.log.read_text()
 
     def start(self):
         if not self._wanted.is_set():
@@ -65,7 +74,7 @@ class Container:
 
     def _keep(self):
         while True:
-            self.process.wait()
+            self._exit_codes.add(self.process.wait())
             with self._lock:
                 if not self._wanted.is_set():
                     return

@@ -50,8 +50,7 @@ def test_one_killer_among_99_at_prefetch_100_costs_a_fixed_number_of_crashes(rig
     assert [letter.body for letter in rig.dead_letters(1)] == [b"killpod 0"]
     assert rig.finish() == {}
     # Once in company, which proves nothing, and three times alone.
-    # Of a long run of uncommitted records, Kafka's sidecar first tries small groups, which costs one more.
-    assert len(replica.calls("killpod")) in ((4,) if rig.acks_each_success else (4, 5))
+    assert 4 <= len(replica.calls("killpod")) <= 4 + rig.extra_pod_kills
 
 
 def test_a_suspect_runs_alone_across_all_the_policies_of_its_pod(rig):

@@ -7,7 +7,13 @@ from tests.support.rig import numbered
 from tests.support.waiting import eventually
 
 
-def test_30_rolling_restarts_under_load_cost_no_attempt_no_crash_and_no_message(rig):
+# On Kafka each restart is two rebalances, and takes several times as long.
+@pytest.mark.parametrize(
+    ("rig", "restarts"),
+    [("rabbitmq", 30), pytest.param("kafka", 8, marks=pytest.mark.kafka)],
+    indirect=["rig"],
+)
+def test_rolling_restarts_under_load_cost_no_attempt_no_crash_and_no_message(rig, restarts):
     rig.partitions = 4
     # Any charge at all would be a dead letter.
     rig.policy(maxRetries=0, maxCrashes=1, breaker={"failures": 0})
@@ -20,7 +26,7 @@ def test_30_rolling_restarts_under_load_cost_no_attempt_no_crash_and_no_message(
             rig.send(bodies[-200:])
         return replica.handled()
 
-    for _ in range(31):
+    for _ in range(restarts + 1):
         new = rig.replica(work_seconds=0.05).start()
         eventually(lambda replica=new: keep_loaded(replica), timeout=60)
         if old:

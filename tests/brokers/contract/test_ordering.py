@@ -37,7 +37,7 @@ def test_order_holds_through_retries_and_crashes_on_three_replicas_and_poison_is
     assert order_seen(rig) == bodies
     calls = [sum(len(it.calls(verb)) for it in rig.replicas) for verb in ("fail", "kill ", "killpod")]
     # A replica that takes over cannot know why the other left, so it spares the head once.
-    assert calls in ([3, 3, 3], [3, 3, 4])
+    assert calls[:2] == [3, 3] and 3 <= calls[2] <= 4 + rig.extra_pod_kills
     assert rig.finish() == {}
 
 
