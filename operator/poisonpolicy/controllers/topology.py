@@ -8,9 +8,10 @@ That look takes seconds on a broker with many policies, so a few new ones get a 
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from math import inf
 
 from poisonpolicy.api.broker import MessageBroker
@@ -36,6 +37,8 @@ from poisonpolicy.topology.access import check_access
 _RESYNC_SECONDS, _RESYNC_SECONDS_EACH, _LONGEST_RESYNC_SECONDS = 10.0, 0.05, 40.0
 _FIRST_RETRY_SECONDS = 0.5
 _AT_ONCE = 32
+# Hundreds of new policies take the broker minutes. Drift must not wait for them all.
+_LONGEST_PASS_SECONDS = 15
 # A narrow look is worth its requests if there are this many policies for each new one.
 _POLICIES_FOR_A_NEWCOMER = 10
 
@@ -148,8 +151,10 @@ class TopologyController:
             changed = [
                 item for item in items if item.key in evicted or item.deleting or not self._is_in_place(item)
             ]
-            due = [*changed, *(set(items) - set(changed) if resync else ())]
-            await survey.prepare([item for item in due if item.key not in evicted])
+            # Those that have failed come last, or they could use up every pass.
+            changed.sort(key=lambda item: item.key not in evicted and self._has_been_tried(item))
+            first = [*changed[:_AT_ONCE], *(set(items) - set(changed) if resync else ())]
+            await survey.prepare([item for item in {*first, *changed} if item.key not in evicted])
         except NotReadyError as error:
             await self._without_broker(broker, items, error)
             if error.reason in _OUT_OF_REACH_FOR_GOOD and self._last_backend and departed:
@@ -162,6 +167,7 @@ class TopologyController:
         if resync:
             self._resynced_at = now
         lost: list[NotReadyError] = []
+        due = chain(first, self._while_there_is_time(changed[_AT_ONCE:], time.monotonic()))
         await for_each(
             due, lambda it: self._reconcile(it, survey, evicted.get(it.key), lost), at_once=_AT_ONCE
         )
@@ -171,6 +177,15 @@ class TopologyController:
             except NotReadyError as error:
                 log.warning("%s", error)
                 self._unfinished = True
+
+    def _while_there_is_time(
+        self, items: list[Stored[PoisonPolicy]], began: float
+    ) -> Iterator[Stored[PoisonPolicy]]:
+        for item in items:
+            if time.monotonic() - began > _LONGEST_PASS_SECONDS:
+                self.wake()
+                return
+            yield item
 
     async def _survey(self, broker: Stored[MessageBroker] | None) -> Survey:
         if broker is None:
@@ -258,13 +273,15 @@ class TopologyController:
         else:
             self._report(item, None, holds_queues=True, placed=placed)
 
-    def _is_in_place(self, item: Stored[PoisonPolicy]) -> bool:
+    def _has_been_tried(self, item: Stored[PoisonPolicy]) -> bool:
         outcome = self.outcomes.get(item.key)
-        return (
-            outcome is not None
-            and (outcome.uid, outcome.generation, outcome.problem) == (item.uid, item.generation, None)
-            and outcome.placed.rewind == self._rewinds.get(item.uid)
-        )
+        return outcome is not None and (outcome.uid, outcome.generation) == (item.uid, item.generation)
+
+    def _is_in_place(self, item: Stored[PoisonPolicy]) -> bool:
+        if not self._has_been_tried(item):
+            return False
+        outcome = self.outcomes[item.key]
+        return outcome.problem is None and outcome.placed.rewind == self._rewinds.get(item.uid)
 
     def _report_broker(self, broker: Stored[MessageBroker], error: NotReadyError | None) -> None:
         outcome = Outcome(broker.uid, broker.generation, Problem.of(error) if error else None)
