@@ -4,7 +4,8 @@ A policy with a consumer is 7 quorum queues and a user. One without is 2 quorum 
 No pod runs. Each fleet has a new sandbox, runs once whatever `--rounds` says, and goes through these stages:
 
 - Apply: from starting kubectl until a watch has shown all as Ready. The broker must then list every object.
-  Meanwhile the webhook is called 20 times a second, each timed from connecting until the answer is read.
+  Meanwhile the webhook is called 20 times a second, each on a new connection, as the API server must. A call
+  is timed from request to answer, and also with its handshake, of which half is the caller's own CPU.
 - Restart: from starting the process until its metrics show every policy ready and counted.
 - Idle: CPU time over 80 s, or 20 s for fleets of up to 200, which is two drift checks. Metrics are scraped
   every 15 s. Writes are those in the API server's audit log, less the Lease's, and any request but a GET
@@ -15,7 +16,7 @@ No pod runs. Each fleet has a new sandbox, runs once whatever `--rounds` says, a
 
 import time
 from contextlib import contextmanager
-from statistics import median, quantiles
+from statistics import quantiles
 
 from benchmarks.support.admission import admitting
 from benchmarks.support.figures import print_table, spread
@@ -40,17 +41,25 @@ def cpu_meter(*pids):
     spent[:] = [cpu_seconds(pid) - before for pid, before in zip(pids, spent, strict=True)]
 
 
+def percentiles(title, milliseconds):
+    cuts = quantiles(milliseconds, n=100, method="inclusive")
+    return {f"{title}, p{it}, ms": [cuts[it - 1]] for it in (50, 99)}
+
+
 def applying(fleet, policies):
     sandbox = fleet.sandbox
-    with admitting(sandbox) as calls, cpu_meter(sandbox.operator.pid, sandbox.rabbitmq.pid) as spent:
+    with (
+        admitting(sandbox) as (calls, answers),
+        cpu_meter(sandbox.operator.pid, sandbox.rabbitmq.pid) as spent,
+    ):
         seconds = fleet.seconds_to_ready(policies)
     fleet.check()
     return {
         "Apply to Ready, s": [seconds],
         "Meanwhile, the operator's CPU, s": spent[:1],
         "Meanwhile, the broker's CPU, s": spent[1:],
-        "Meanwhile, admission p50, ms": [median(calls)],
-        "Meanwhile, admission p99, ms": [quantiles(calls, n=100, method="inclusive")[-1]],
+        **percentiles("Meanwhile, admission", answers),
+        **percentiles("The same with connecting and TLS", calls),
         "Meanwhile, the operator's peak RSS, MiB": [peak_rss_mib(sandbox.operator.pid)],
     }
 
