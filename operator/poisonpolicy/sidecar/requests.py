@@ -19,6 +19,8 @@ _DEFAULT_TYPE = b"dev.poisonpolicy.message"
 _OCTETS = b"application/octet-stream"
 _LAST_RFC3339_SECOND = 253_402_300_799
 _VALUE_SAFE = bytes(byte for byte in range(0x21, 0x7F) if byte not in b'"%')
+# Turns safe bytes into letters and the rest into spaces: the quickest test of a value.
+_AS_LETTERS = b"".join(b"a" if byte in _VALUE_SAFE else b" " for byte in range(256))
 _MEDIA_TYPE = re.compile(rb"[!#$&^_.+\w-]+/[!#$&^_.+\w-]+(?: *;[ -~]*[!-~])?")
 _TRACING = {
     b"traceparent": re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}"),
@@ -88,11 +90,13 @@ def _is_cloud_event(body: bytes) -> bool:
 
 
 def _header_lines(message: Message) -> bytes:
-    lines = [b"%b: %b\r\n" % (name, _escape(value)) for name, value in message.text_properties()]
-    room, omitted = MOST_HEADER_BYTES - sum(map(len, lines)), 0
+    lines, room, omitted = [], MOST_HEADER_BYTES, 0
+    for name, value in message.text_properties():
+        lines.append(b"%b: %b\r\n" % (name, _escape(value)))
+        room -= len(lines[-1])
     for name, value in message.text_headers():
         if value is not None and len(value) < room and len(lines) < MOST_HEADERS:
-            line = b"X-Message-%b: %b\r\n" % (_field_name(name), _escape(value))
+            line = _line_start(name) + _escape(value) + b"\r\n"
             if name in _TRACING and _TRACING[name].fullmatch(value):
                 line += b"%b: %b\r\n" % (name, value)
             if len(line) <= room:
@@ -107,12 +111,12 @@ def _header_lines(message: Message) -> bytes:
 
 def _escape(text: bytes) -> bytes:
     """The percent-encoding of the CloudEvents HTTP binding."""
-    return quote_from_bytes(text, _VALUE_SAFE).encode() if text.translate(None, _VALUE_SAFE) else text
+    return text if text.translate(_AS_LETTERS).isalpha() else quote_from_bytes(text, _VALUE_SAFE).encode()
 
 
 @lru_cache(maxsize=512)
-def _field_name(name: bytes) -> bytes:
-    return quote_from_bytes(name, "").encode()
+def _line_start(name: bytes) -> bytes:
+    return b"X-Message-%b: " % quote_from_bytes(name, "").encode()
 
 
 @lru_cache(maxsize=64)

@@ -93,7 +93,9 @@ class FrameReader:
             kind, _, size = _read_frame(data, at)
             start = at + 7
             end = start + size
-            if kind == _BODY:
+            if kind == _BODY and size == self._missing and end < available and not self._chunks:
+                self._finish(data[start:end])
+            elif kind == _BODY:
                 self._missing -= size
                 self._read_body(data, start, size + 1)
             elif end >= available:
@@ -102,7 +104,7 @@ class FrameReader:
                 self._delivery.properties = data[start + 12 : end]
                 (self._missing,) = _read_body_size(data, start)
                 if not self._missing:
-                    self._finish()
+                    self._finish(b"")
             elif kind != _METHOD or not self._read_method(data, start):
                 self._listener.on_other_frame(data[at : end + 1])
             at = end + 1
@@ -114,7 +116,8 @@ class FrameReader:
         self._chunks.append(memoryview(data)[at : after - 1])
         self._frame_left = after - len(data) if after > len(data) else 0
         if not (self._frame_left or self._missing):
-            self._finish()
+            body, self._chunks = b"".join(self._chunks), []
+            self._finish(body)
         return after
 
     def _read_method(self, data: bytes, at: int) -> bool:
@@ -149,10 +152,9 @@ class FrameReader:
         delivery.exchange = data[at + 1 : key_at]
         delivery.routing_key = data[key_at + 1 : key_at + 1 + data[key_at]]
 
-    def _finish(self) -> None:
+    def _finish(self, body: bytes) -> None:
         delivery, self._delivery = self._delivery, Delivery()
-        delivery.body = b"".join(self._chunks)
-        self._chunks.clear()
+        delivery.body = body
         self._receive(delivery)
 
 

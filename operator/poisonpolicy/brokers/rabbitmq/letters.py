@@ -106,8 +106,13 @@ class Letter:
         return [(name, as_text(value)) for name, value in self.headers]
 
     def text_properties(self) -> list[tuple[bytes, bytes]]:
-        known = [(_HTTP_NAMES[name], value) for name, value in self.fields.items() if name in _HTTP_NAMES]
-        return [*known, (b"X-Poison-Replays", self.mark(REPLAYS))] if REPLAYS in self.marks else known
+        known = []
+        for name in self.fields:
+            if name in _HTTP_NAMES:
+                known.append((_HTTP_NAMES[name], self.fields[name]))
+        if REPLAYS in self.marks:
+            known.append((b"X-Poison-Replays", self.mark(REPLAYS)))
+        return known
 
     def mark(self, name: bytes) -> bytes:
         return (as_text(self.marks[name]) or b"") if name in self.marks else b""

@@ -48,7 +48,8 @@ _VALUE_SIZES = {
     ]
     for kind in kinds
 }
-_STRING, _BYTES, _TIMESTAMP = b"SxT"
+_TEXTS = frozenset(b"Sx")
+_TIMESTAMP = ord("T")
 _INTEGERS = b"bBsuUIilL"
 _LENGTH = struct.Struct(">I")
 _read_length = _LENGTH.unpack_from
@@ -125,7 +126,7 @@ def as_integer(value: bytes | None) -> int | None:
 def as_text(value: bytes) -> bytes | None:
     """Strings as they are, and the rest as JSON. None where it nests too deep or has no JSON form."""
     kind = value[0]
-    if kind in (_STRING, _BYTES):
+    if kind in _TEXTS:
         return value[5:]
     if kind == _TIMESTAMP:
         return b"%d" % int.from_bytes(value[1:])
