@@ -2,7 +2,7 @@
 
 The messages have 100 bytes each, and one in ten matches. Memory is resident memory, sampled twice a second;
 the table has its peak in each quarter of the queue. Throughout, a policy is edited and timed until it is
-Ready again, and the operator's health endpoint, which shares the webhook's event loop, is timed too. The
+Ready again, and the operator's health endpoint, which shares the controllers' event loop, is timed too. The
 run counts only if both queues end with exactly the messages that they should. It runs only once.
 """
 

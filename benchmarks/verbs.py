@@ -4,8 +4,9 @@ Each verb is a whole process, run at three sizes. Its cost is the CPU time of th
 its answer is checked. Start-up would hide growth, so the last columns give the cost of each further item from
 one size to the next: a verb grows faster than its input if the second is well above the first.
 
-Dead letters have 1 KiB. The replay takes one in ten, scattered, which is the worst case on both brokers. The
-many policies name a broker that does not exist, as the plugin's work does not depend on their queues.
+Dead letters have 1 KiB. The replay takes one in ten, scattered, so at the larger sizes both brokers
+rotate the rest. The many policies name a broker that does not exist, as no verb's work depends on their
+queues.
 """
 
 import json
@@ -23,7 +24,9 @@ from poisonpolicy.webhook.annotations import INJECT_LABEL
 from tests.support.policies import SIDECAR, policy
 from tests.support.waiting import eventually
 
-DEAD_LETTERS, POLICIES, BODY_BYTES = (10, 10_000, 50_000), (1, 100, 1000), 1024
+DEAD_LETTERS, POLICIES, BODY_BYTES = (10, 25_000, 50_000), (1, 100, 1000), 1024
+# To stay within four minutes.
+MOST_ROUNDS = 2
 
 
 def cost(on_call, arguments, expected, times=1):
@@ -110,7 +113,7 @@ def scaled(bench, sizes):
 
 
 def run(bench):
-    on_call, rounds = OnCall(bench, kafka=True), range(bench.rounds)
+    on_call, rounds = OnCall(bench, kafka=True), range(min(bench.rounds, MOST_ROUNDS))
     for title, filled in (("On RabbitMQ", on_call.policy), ("On Kafka", on_call.kafka_policy)):
         sizes = scaled(bench, DEAD_LETTERS)
         report(title, {size: [on_dead_letters(on_call, filled, size) for _ in rounds] for size in sizes})

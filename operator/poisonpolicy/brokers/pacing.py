@@ -7,7 +7,7 @@ _TURN_SECONDS = 0.01
 
 
 class Turns:
-    """The webhook and the controllers run on the same event loop."""
+    """The controllers run on the same event loop."""
 
     def __init__(self) -> None:
         self._ends_at = 0.0

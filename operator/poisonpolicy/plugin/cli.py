@@ -203,6 +203,8 @@ def verb_first(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
+    # For a locale that lacks some of a message's characters.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # As an exception, so that a peek's action is still deleted.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:

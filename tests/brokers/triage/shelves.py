@@ -87,7 +87,8 @@ class TopicShelf(Shelf):
         return self.rig.endpoint, self.policy
 
     def create(self, topic, partitions=1):
-        patiently(lambda: self.rig.admin.create_topics([NewTopic(topic, partitions)])[topic].result())
+        new = NewTopic(topic, partitions, config={"retention.ms": "-1"})
+        patiently(lambda: self.rig.admin.create_topics([new])[topic].result())
         eventually(lambda: len(self.rig.bounds(topic)) == partitions)
 
     def delete(self, topic):

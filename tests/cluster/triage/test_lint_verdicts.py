@@ -58,6 +58,7 @@ VALID = [
     action(f"action: Peek, publicKey: {KEY}, limit: 1000"),
     action(f"action: Peek, publicKey: {KEY}, limit: 5000, summarize: true"),
     replay("since: 2026-05-04T03:02:01Z, until: '2026-05-04T03:02:01.5-01:00', headers: [{name: a}]"),
+    replay("since: 2026-05-04 03:02:01+00:00, until: 2026-05-04 04:00:00Z"),
     POD % "poisonpolicy.dev/policies: orders",
 ]
 INVALID = [

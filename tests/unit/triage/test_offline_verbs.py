@@ -14,7 +14,7 @@ from poisonpolicy.api.policy import PoisonPolicy
 from poisonpolicy.plugin import cluster
 from poisonpolicy.plugin.dialect import DialectError, Parser, dump_yaml
 from poisonpolicy.topology.desired import desired
-from tests.support.triage import Plugin
+from tests.support.triage import PROGRAMS, Plugin
 
 poison = Plugin()
 EXAMPLES = Path(__file__).parents[3] / "manifests/examples"
@@ -203,6 +203,13 @@ def test_lint_says_once_how_to_write_a_topic_setting_that_is_neither_text_nor_wh
     ]
     assert (finding["line"], finding["field"]) == (12, "spec.topic.config.preallocate")
     assert "Quote it" in finding["message"]
+
+
+def test_text_that_the_locale_lacks_is_spelled_out(tmp_path):
+    (file := tmp_path / "policy.yaml").write_bytes(ON_KAFKA.replace("payments", "Seë").encode())
+    command = [PROGRAMS / "kubectl-poison", "lint", "-f", file]
+    done = subprocess.run(command, env={"PYTHONIOENCODING": "ascii"}, capture_output=True, text=True)
+    assert r"Se\xeb: metadata.name" in done.stdout and not done.stderr
 
 
 def test_help_imports_nothing_heavy():

@@ -20,7 +20,8 @@ from poisonpolicy.triage.record import EPOCH
 
 # All partitions share it. Each may pass its share by one fetch, and a fetch by one batch of the producer's.
 _BUFFER_BYTES = 8 * 2**20
-_SMALLEST_FETCH, _LARGEST_FETCH = 2**14, 2**20
+# A fetch is in compressed bytes, and is unpacked at once.
+_SMALLEST_FETCH, _LARGEST_FETCH = 2**14, 2**18
 _RECORDS_A_CALL = 250
 _POLL_SECONDS = 0.002
 
@@ -44,7 +45,7 @@ class Reader:
     @classmethod
     async def of(cls, cluster: Cluster, topic: Topic, spans: Mapping[int, range]) -> "Reader":
         spans = {partition: span for partition, span in spans.items() if span}
-        fetch = min(max(_share(spans) // 2, _SMALLEST_FETCH), _LARGEST_FETCH)
+        fetch = min(max(_share(spans) // 8, _SMALLEST_FETCH), _LARGEST_FETCH)
         settings = {
             # The client needs a name, and looks up its coordinator, though it never joins.
             "group.id": "__poisonpolicy_triage",
@@ -53,7 +54,7 @@ class Reader:
             "auto.offset.reset": "error",
             "isolation.level": "read_committed",
             "max.partition.fetch.bytes": fetch,
-            "queued.max.messages.kbytes": 2 * fetch // 1024,
+            "queued.max.messages.kbytes": 8 * fetch // 1024,
             "queued.min.messages": 4000,
             "fetch.queue.backoff.ms": 2,
             "fetch.wait.max.ms": 20,
