@@ -72,7 +72,7 @@ def test_a_record_that_fitted_its_topic_only_compressed_fits_the_dead_letter_top
 def test_a_dead_letter_near_the_limit_loses_our_marks_and_one_past_it_waits_for_room(rig):
     rig.policy(ordering="Strict")
     limit_dead_letters(rig, 100_000)
-    near, past = (b"reject " + Random(1).randbytes(size) for size in (99_800, 101_000))
+    near, past = (b"reject " + Random(1).randbytes(size) for size in (99_830, 101_000))
     rig.send([near, past, "ok 1"], headers={"own": "kept"})
     replica = rig.replica().start()
 
