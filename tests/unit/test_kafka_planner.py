@@ -158,6 +158,14 @@ def test_a_deleted_policys_claim_holds_against_other_namespaces_while_its_dead_l
     assert (refused("other", kept), refused("other", []), refused("shop", kept)) == (True, False, False)
 
 
+def test_a_group_that_a_policy_has_left_is_not_held_by_the_dead_letters_of_its_new_group():
+    before, after = policy(group="g"), policy(group="h")
+    claims, existing = recorded(before, after), [after.dead_letter_queue]
+    assert (
+        objection(policy("new", "other", group="g"), claims, lambda it: it in wanted(after), existing) is None
+    )
+
+
 def test_a_guest_cannot_add_partitions_to_a_topic_that_another_namespace_reads():
     guest = policy(partitions=2, allowPartitionGrowth=True)
     found = {"orders": Topic("orders", 1, 1)}

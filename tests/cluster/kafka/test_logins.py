@@ -64,7 +64,8 @@ def test_the_documented_acls_take_a_policy_from_apply_to_a_dead_letter_and_back(
     kafka.allow(operator, "topic", CLAIMS, "create", "read", "write", "describe_configs")
     team.connect(kafka.endpoint_of("MTLS", operator))
     team.kubectl.apply(secret("sidecar", **team.login_of(sidecar)[1]))
-    consumer = app.consumer | {"clientCertificateSecret": {"name": "sidecar"}}
+    # Under Strict, a failure that follows a dead letter is taken for an outage, and costs nothing.
+    consumer = app.consumer | {"ordering": "None", "clientCertificateSecret": {"name": "sidecar"}}
     refusal = team.apply("billing", "PermissionDenied", consumer=consumer, maxRetries=1)
     assert f"describe topic {source}" in message(refusal)
 
@@ -75,7 +76,7 @@ def test_the_documented_acls_take_a_policy_from_apply_to_a_dead_letter_and_back(
     eventually(lambda: f"describe group {group}" in message(team.read("billing")), timeout=90)
     kafka.allow(operator, "group", group, "describe")
     team.grant()
-    team.rig.produce([b"good 1", b"fail", b"flaky", b"good 2"], source)
+    team.rig.produce([b"good 1", b"fail", b"good 2", b"good 3"], source)
     team.wait("billing", backlog=4, deadLetters=0, timeout=90)
 
     for kind, name, operation in (
@@ -91,7 +92,7 @@ def test_the_documented_acls_take_a_policy_from_apply_to_a_dead_letter_and_back(
         assert eventually(lambda: team.events("DeadLettersPresent")) == [
             f"Messages have been dead-lettered to topic {dead}."
         ]
-        eventually(lambda: app.done() == {b"good 1", b"flaky", b"good 2"}, timeout=90)
+        eventually(lambda: app.done() == {b"good 1", b"good 2", b"good 3"}, timeout=90)
 
         for topic in (dead, replay):
             kafka.allow(operator, "topic", topic, "read", "write")

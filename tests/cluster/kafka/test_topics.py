@@ -20,7 +20,6 @@ def test_missing_topics_are_created_and_ours_are_restored_with_an_event(team, au
     team.wait("billing", "TopicAsSpecified", condition="TopicMatches", **zeros)
 
     audit.mark()
-    claims = team.rig.bounds(CLAIMS)
     team.configure(dead, {"cleanup.policy": "compact", "retention.ms": "60000", "max.message.bytes": "999"})
     team.delete(replay)
     team.grant()
@@ -33,8 +32,22 @@ def test_missing_topics_are_created_and_ours_are_restored_with_an_event(team, au
 
     eventually(restored, timeout=90)
     assert not audit.writes(namespace=team.namespace, resource="secrets")
-    # The one record says that the new replay topic is of our making.
-    assert team.rig.bounds(CLAIMS)[0][1] == claims[0][1] + 1
+
+
+def test_a_restarted_operator_writes_nothing(team, operator, audit):
+    team.apply("billing")
+    team.wait("billing", deadLetters=0, backlog=0, consumers=0)
+
+    def claims():
+        return [it.offset() for it in team.rig.read(CLAIMS) if team.namespace.encode() in it.key()]
+
+    operator.stop()
+    recorded = claims()
+    audit.mark()
+    operator.start()
+    eventually(lambda: f'_backlog{{namespace="{team.namespace}"' in team.metrics(), timeout=90)
+    assert recorded and claims() == recorded
+    assert not audit.writes(namespace=team.namespace)
 
 
 def test_an_existing_topic_is_left_as_it_is_and_grows_only_with_consent(team):

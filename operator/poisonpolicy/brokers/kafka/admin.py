@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from sys import intern
 from typing import Any
 
 from confluent_kafka import KafkaError, TopicCollection
@@ -21,6 +22,7 @@ from poisonpolicy.topology.kafka.planner import SAFE_REPLICAS
 
 # Never created: see `safe_replicas`.
 _PROBE = "__poisonpolicy_probe"
+_DESCRIBED_AT_ONCE = 100
 _WRITE = {"request_timeout": 2 * TIMEOUT}
 _ACLS = {Create: "Create", Grow: "Alter", Configure: "AlterConfigs", Delete: "Delete"}
 
@@ -54,7 +56,17 @@ class Admin:
 
     async def topics(self, names: Collection[str]) -> tuple[dict[str, Topic], dict[str, NotReadyError]]:
         """Those that exist, and those that cannot be looked at."""
-        topics, failures = {}, {}
+        topics: dict[str, Topic] = {}
+        failures: dict[str, NotReadyError] = {}
+        # The client's objects for one topic's settings are large, so only a few are held at a time.
+        unique = [*set(names)]
+        for start in range(0, len(unique), _DESCRIBED_AT_ONCE):
+            await self._look(unique[start : start + _DESCRIBED_AT_ONCE], topics, failures)
+        return topics, failures
+
+    async def _look(
+        self, names: list[str], topics: dict[str, Topic], failures: dict[str, NotReadyError]
+    ) -> None:
         described = await self.describe(names)
         configs = await self._client.ask(
             lambda admin, batch: {
@@ -70,7 +82,9 @@ class Admin:
         for name, found in described.items():
             entries = configs.get(name, found)
             if not isinstance(entries, KafkaError):
-                config = {key: it.value for key, it in entries.items() if it.value is not None}
+                config = {
+                    intern(key): intern(it.value) for key, it in entries.items() if it.value is not None
+                }
             elif name in configs and entries.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 config = None
             else:
@@ -79,7 +93,6 @@ class Admin:
                 continue
             replicas = min(len(it.replicas) for it in found.partitions)
             topics[name] = Topic(name, len(found.partitions), replicas, config, str(found.topic_id))
-        return topics, failures
 
     async def apply(self, steps: Iterable[Step]) -> Mapping[str, NotReadyError]:
         """Take at most one step for each topic. Return the failures, by topic."""

@@ -61,7 +61,7 @@ class ClaimLog:
             self._producer = await asyncio.to_thread(
                 Producer, operator_settings(self._client.endpoint) | settings
             )
-        values = [(it, json.dumps({"since": it.since, "created": it.created})) for it in claims]
+        values = [(it, _encoded(it)) for it in claims]
         results: list[KafkaError | int] = []
         try:
             for claim, value in (*values, *((it, None) for it in released)):
@@ -157,7 +157,16 @@ class ClaimLog:
                 return
             stored = json.loads(value)
             since = offset if stored.get("since") is None else int(stored["since"])
-            self.claims.add(replace(claim, since=since, created=stored.get("created")))
+            created, topic = stored.get("created"), stored.get("deadLetterTopic")
+            self.claims.add(
+                replace(claim, since=since, created=created, dead_letter_topic=topic and str(topic))
+            )
+
+
+def _encoded(claim: Claim) -> str:
+    return json.dumps(
+        {"since": claim.since, "created": claim.created, "deadLetterTopic": claim.dead_letter_topic}
+    )
 
 
 def _unavailable() -> NotReadyError:

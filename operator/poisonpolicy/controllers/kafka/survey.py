@@ -80,7 +80,7 @@ class KafkaSurvey:
     async def evictions(self, oldest_first: Sequence[PoisonPolicy]) -> Mapping[Key, NotReadyError]:
         claims = self._claim_log.claims
         rivals = {policy.metadata.uid: [it for _, it in claims.rivals(policy)] for policy in oldest_first}
-        kept = {name for each in rivals.values() for it in each for name in claims.keepsakes(it)}
+        kept = {it.keepsake for each in rivals.values() for it in each}
         found, unknown = await self._admin.topics(kept)
         existing = found.keys() | unknown.keys()
         return {
@@ -179,7 +179,10 @@ class KafkaSurvey:
             metadata = job.policy.metadata
             job.failure = lost.get((metadata.namespace, metadata.name))
             job.entitled = job.failure is None
-            released += [it for _, it in claims.rivals(job.policy)] if job.entitled else new[metadata.uid]
+            if job.entitled:
+                released += [it for _, it in claims.rivals(job.policy)]
+            else:
+                released += [it for it in new[metadata.uid] if it.since is None]
         await self._claim_log.record([], released)
 
     async def _converge(self, jobs: Sequence[_Job]) -> None:

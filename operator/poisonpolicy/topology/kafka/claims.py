@@ -6,7 +6,7 @@ readers. Everything else has one holder.
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from math import inf
 
@@ -43,6 +43,13 @@ class Claim:
     since: int | None = field(default=None, compare=False)
     # The id of the topic, if this policy created it.
     created: str | None = field(default=None, compare=False)
+    # For a group: the dead-letter topic that went with it.
+    dead_letter_topic: str | None = field(default=None, compare=False)
+
+    @property
+    def keepsake(self) -> str:
+        """The topic whose existence keeps the claim alive once its policy is gone."""
+        return self.dead_letter_topic or self.name
 
     @property
     def holder(self) -> tuple[str, str]:
@@ -56,12 +63,13 @@ class Claim:
 
 def wanted(policy: PoisonPolicy) -> list[Claim]:
     names = {
-        Role.GROUP: policy.group,
         Role.SOURCE: policy.queue,
         Role.DEAD_LETTER: policy.dead_letter_queue,
         Role.REPLAY: policy.replay_topic,
     }
-    return [Claim(role, policy.metadata.namespace, policy.metadata.name, it) for role, it in names.items()]
+    holder = (policy.metadata.namespace, policy.metadata.name)
+    group = Claim(Role.GROUP, *holder, policy.group, dead_letter_topic=policy.dead_letter_queue)
+    return [group, *(Claim(role, *holder, name) for role, name in names.items())]
 
 
 class Claims:
@@ -71,25 +79,27 @@ class Claims:
         self._all: dict[Claim, Claim] = {}
         # Readers apart from holders, so that a topic with a thousand readers costs each of them nothing.
         self._on: defaultdict[tuple[tuple[bool, str], bool], set[Claim]] = defaultdict(set)
-        self._of: defaultdict[tuple[str, str], set[Claim]] = defaultdict(set)
         for claim in claims:
             self.add(claim)
 
     def add(self, claim: Claim) -> None:
         self._all[claim] = claim
-        for index in self._indexes(claim):
-            index.add(claim)
+        self._on[claim.subject, claim.role is Role.SOURCE].add(claim)
 
     def remove(self, claim: Claim) -> None:
         self._all.pop(claim, None)
-        for index in self._indexes(claim):
-            index.discard(claim)
+        self._on[claim.subject, claim.role is Role.SOURCE].discard(claim)
 
     def get(self, claim: Claim) -> Claim | None:
         return self._all.get(claim)
 
     def missing(self, policy: PoisonPolicy) -> list[Claim]:
-        return [claim for claim in wanted(policy) if claim not in self._all]
+        """What is to be recorded. A policy that was applied anew may have its group with other topics."""
+        return [
+            replace(claim, since=stored.since) if stored else claim
+            for claim in wanted(policy)
+            if (stored := self._all.get(claim)) is None or stored.keepsake != claim.keepsake
+        ]
 
     def other_readers(self, policy: PoisonPolicy) -> Iterator[Claim]:
         own = (policy.metadata.namespace, policy.metadata.name)
@@ -102,15 +112,6 @@ class Claims:
             readers = () if claim.role is Role.SOURCE else self._on.get((claim.subject, True), ())
             others = (self._all[it] for it in (*self._on.get((claim.subject, False), ()), *readers))
             yield from ((claim, it) for it in sorted(others, key=_rank) if _rank(it) < rank)
-
-    def keepsakes(self, claim: Claim) -> list[str]:
-        """The topics whose existence keeps a claim alive once its policy is gone."""
-        if claim.role is not Role.GROUP:
-            return [claim.name]
-        return sorted(it.name for it in self._of.get(claim.holder, ()) if it.role is Role.DEAD_LETTER)
-
-    def _indexes(self, claim: Claim) -> tuple[set[Claim], set[Claim]]:
-        return self._on[claim.subject, claim.role is Role.SOURCE], self._of[claim.holder]
 
 
 def _rank(claim: Claim) -> float:
@@ -132,11 +133,12 @@ def objection(
         anew = f"Delete this policy and apply it again with another {_FIELDS[own.role]}"
         if is_live(rival):
             return EvictedError(reason, f"{what} {rival.name} is {whose}. {anew}.")
-        kept = [name for name in claims.keepsakes(rival) if name in existing]
-        if kept and (rival.namespace, rival.role) != (own.namespace, own.role):
+        if rival.keepsake in existing and (rival.namespace, rival.role) != (own.namespace, own.role):
             # Others may rely on a source, so nobody is advised to delete one.
             release = (
-                "" if rival.role is Role.SOURCE else f", or have the broker's owner delete topic {kept[0]}"
+                ""
+                if rival.role is Role.SOURCE
+                else f", or have the broker's owner delete topic {rival.keepsake}"
             )
             return EvictedError(
                 reason, f"{what} {rival.name} was {whose}, and is kept for it. {anew}{release}."

@@ -165,7 +165,7 @@ def teardown(policy: PoisonPolicy, observed: Observed) -> tuple[list[Step], list
         and not (claim.role is Role.SOURCE and shared)
     ]
     left = observed.topics.keys() - doomed
-    released = [it for it in own if it.role is Role.SOURCE or left.isdisjoint(observed.claims.keepsakes(it))]
+    released = [it for it in own if it.role is Role.SOURCE or it.keepsake not in left]
     return [*map(Delete, doomed)], released
 
 
