@@ -6,7 +6,7 @@ from tests.chaos.faults import LONGEST_OUTAGE_SECONDS
 
 # Only its backoff keeps the head of a strict queue through an outage, so this outlasts the longest.
 STRICT = {"ordering": "Strict", "backoff": ["100ms", "500ms", "2s"], "maxRetries": 4}
-_KILLERS = ("kill", "killpod")
+KILLERS = ("kill", "killpod")
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ def proof_against_chance(policies):
     tamed = {
         name: Policy(
             it.settings | limits,
-            replace(it.mix, verbs={verb: n for verb, n in it.mix.verbs.items() if verb not in _KILLERS}),
+            replace(it.mix, verbs={verb: n for verb, n in it.mix.verbs.items() if verb not in KILLERS}),
         )
         for name, it in policies.items()
     }
-    killers = Policy({"breaker": {"failures": 0}}, Mix(0.0005, 2, dict.fromkeys(_KILLERS, 1)))
+    killers = Policy({"breaker": {"failures": 0}}, Mix(0.0005, 2, dict.fromkeys(KILLERS, 1)))
     return tamed | {"killers": killers}

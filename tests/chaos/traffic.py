@@ -6,6 +6,7 @@ import time
 from collections import deque
 
 from tests.chaos.ledger import verb_of
+from tests.chaos.policies import KILLERS
 
 LARGEST_BURST = 400
 
@@ -54,7 +55,9 @@ class _Stream:
         self._line = 0
 
     def deal(self, count, only_healthy):
-        return [self._body("ok" if only_healthy else self._next_verb()) for _ in range(count)]
+        verbs = ["ok" if only_healthy else self._next_verb() for _ in range(count)]
+        # Killers slow a run down, so one that is late must not get more of them.
+        return [self._body(verb) for verb in verbs if self.confirmed < self.quota or verb not in KILLERS]
 
     def account(self, bodies, safe):
         self.confirmed += len(safe)
