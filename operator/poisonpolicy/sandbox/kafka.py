@@ -12,10 +12,10 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from poisonpolicy.brokers.kafka.endpoint import Endpoint
-from poisonpolicy.sandbox.errors import SandboxError
 from poisonpolicy.sandbox.files import write_private
 from poisonpolicy.sandbox.java import ensure_jars, ensure_java
-from poisonpolicy.sandbox.process import LOOPBACK, Process, Service, free_port, is_listening
+from poisonpolicy.sandbox.node import Node
+from poisonpolicy.sandbox.process import LOOPBACK, Process, free_port, is_listening
 
 DEFAULT_VERSION = "4.3.2"
 # Half the CPU time to start, for a lower top speed.
@@ -53,7 +53,7 @@ class _Quorum:
     )
 
 
-class Kafka(Service):
+class Kafka(Node):
     """One node. It keeps its data and ports across restarts, and asks nobody to log in at `port`.
 
     `config` holds extra server properties. `listeners` maps the names of more listeners to their security
@@ -85,43 +85,17 @@ class Kafka(Service):
         self.endpoint = Endpoint(((LOOPBACK, self.port),))
         self._quorum = quorum or _Quorum([free_port()])
         self._java = [*ensure_kafka(version), *jvm]
-        self._process: Process | None = None
-
-    @property
-    def process(self) -> Process:
-        if self._process is None:
-            raise SandboxError(f"Kafka at {self.bootstrap} is not running")
-        return self._process
-
-    @property
-    def pid(self) -> int:
-        return self.process.pid
-
-    def start(self, *, wait: bool = True) -> None:
-        """Start it, unless it runs. Nodes of a stopped cluster wait for each other: pass `wait=False`."""
-        if self._process is None or not self._process.running:
-            self.kill()
-            self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lines = (f"{name}={value}\n" for name, value in self._properties().items())
-            write_private(self.directory / "server.properties", "".join(lines))
-            if not (self.directory / "data/meta.properties").exists():
-                self._format()
-            self._process = self._run("kafka.Kafka", "server.properties")
-        if wait:
-            self.wait_until_ready()
 
     def wait_until_ready(self) -> None:
         self.process.wait_until(lambda: is_listening(self.port) and self._is_in_the_cluster())
 
-    def stop(self) -> None:
-        if self._process:
-            self._process.stop(grace=60)
-        self.kill()
-
-    def kill(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process = None
+    def _launch(self) -> Process:
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lines = (f"{name}={value}\n" for name, value in self._properties().items())
+        write_private(self.directory / "server.properties", "".join(lines))
+        if not (self.directory / "data/meta.properties").exists():
+            self._format()
+        return self._run("kafka.Kafka", "server.properties")
 
     def _is_in_the_cluster(self) -> bool:
         client = AdminClient(self.endpoint.client_settings("sandbox") | {"log_level": 0})

@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from poisonpolicy.sandbox.errors import SandboxError
-from poisonpolicy.sandbox.process import LOOPBACK, Process, Service, free_port, is_listening
+from poisonpolicy.sandbox.node import Node
+from poisonpolicy.sandbox.process import LOOPBACK, Process, free_port, is_listening
 from poisonpolicy.sandbox.tools import ensure_installed
 
 DEFAULT_VERSION = "4"
@@ -45,7 +46,7 @@ class _ErlangNetwork:
             self._epmd = None
 
 
-class RabbitMQ(Service):
+class RabbitMQ(Node):
     """One node, with the management plugin. It keeps its data, ports and password across restarts.
 
     `config` holds extra lines of rabbitmq.conf. A node made with a `peer` can `join` it.
@@ -71,7 +72,6 @@ class RabbitMQ(Service):
         self._distribution_port = free_port()
         self._programs = ensure_rabbitmq(version)
         self._network: _ErlangNetwork = peer._network if peer else _ErlangNetwork(self._programs, self.log)
-        self._process: Process | None = None
 
     @property
     def amqp_url(self) -> str:
@@ -82,45 +82,11 @@ class RabbitMQ(Service):
         """With credentials, and no trailing slash."""
         return f"http://{self.username}:{self.password}@{LOOPBACK}:{self.management_port}"
 
-    @property
-    def process(self) -> Process:
-        if self._process is None:
-            raise SandboxError(f"{self.node} is not running")
-        return self._process
-
-    @property
-    def pid(self) -> int:
-        """Of the Erlang VM itself."""
-        return self.process.pid
-
-    def start(self, *, wait: bool = True) -> None:
-        """Start it, unless it runs. Nodes of a stopped cluster wait for each other: pass `wait=False`."""
-        if self._process is None or not self._process.running:
-            self.kill()
-            self._write_files()
-            self._network.enter(self.node)
-            self._process = Process(
-                "RabbitMQ",
-                [self._script("rabbitmq-server"), "-noinput"],
-                log=self.log,
-                env=self._environment(),
-                cwd=self.directory,
-            )
-        if wait:
-            self.wait_until_ready()
-
     def wait_until_ready(self) -> None:
         self.process.wait_until(lambda: is_listening(self.management_port) and is_listening(self.amqp_port))
 
-    def stop(self) -> None:
-        if self._process:
-            self._process.stop(grace=60)
-        self.kill()
-
     def kill(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process = None
+        super().kill()
         self._network.leave(self.node)
 
     def ctl(self, *arguments: str, program: str = "rabbitmqctl") -> str:
@@ -149,6 +115,12 @@ class RabbitMQ(Service):
     def flush(self) -> None:
         """Write out Raft's registry, which lags: a kill would make the node forget a new cluster or queue."""
         self.ctl("eval", "[dets:sync(Table) || Table <- dets:all()].")
+
+    def _launch(self) -> Process:
+        self._write_files()
+        self._network.enter(self.node)
+        command: list[str | Path] = [self._script("rabbitmq-server"), "-noinput"]
+        return Process("RabbitMQ", command, log=self.log, env=self._environment(), cwd=self.directory)
 
     def _script(self, name: str) -> Path:
         return self._programs.parent / "lib/rabbitmq/sbin" / name

@@ -14,6 +14,7 @@ from poisonpolicy.sandbox.errors import SandboxError
 from poisonpolicy.sandbox.files import write_private
 from poisonpolicy.sandbox.kafka import Kafka
 from poisonpolicy.sandbox.kubectl import Kubectl, Object
+from poisonpolicy.sandbox.node import Node
 from poisonpolicy.sandbox.operator import Operator
 from poisonpolicy.sandbox.process import LOOPBACK, Process
 from poisonpolicy.sandbox.rabbitmq import DEFAULT_VERSION, RabbitMQ
@@ -90,7 +91,7 @@ class Sandbox:
         self.state = self.directory / "sandbox-state"
         self._rabbitmq_version = rabbitmq_version
         self._kafka_version = kafka_version
-        self._brokers: list[RabbitMQ | Kafka] = []
+        self._brokers: list[Node] = []
         self._report = report
 
     @property
