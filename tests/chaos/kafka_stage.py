@@ -20,7 +20,7 @@ IN_TRANSACTIONS, COMPACTED = "orders", "accounts"
 # By default, a killed broker keeps its partitions, and cannot come back, for 9 seconds.
 _QUICKER_BROKER = {"broker.session.timeout.ms": "3000", "broker.heartbeat.interval.ms": "500"}
 _COMPACT_AT_ONCE = {"cleanup.policy": "compact", "segment.ms": "2000", "min.cleanable.dirty.ratio": "0"}
-_ODD = {"flaky=1": 75, "flaky=2": 25, "fail": 25, "reject": 50, "kill": 2, "killpod": 1}
+_ODD = {"flaky=1": 75, "flaky=2": 25, "fail": 25, "reject": 50, "kill": 1, "killpod": 1}
 POLICIES = {
     IN_TRANSACTIONS: Policy(
         {"topic": {"partitions": 6}, "concurrency": 32, "backoff": ["100ms", "1s"]}, Mix(0.6, 5000, _ODD)

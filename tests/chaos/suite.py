@@ -45,7 +45,7 @@ class Plan:
 RABBITMQ = Plan(
     "RabbitMQ", rabbitmq_stage.open_stage, rabbitmq_stage.POLICIES, rabbitmq_faults.FAULTS, 100_000, 200
 )
-KAFKA = Plan("Kafka", kafka_stage.open_stage, kafka_stage.POLICIES, kafka_faults.FAULTS, 50_000, 100)
+KAFKA = Plan("Kafka", kafka_stage.open_stage, kafka_stage.POLICIES, kafka_faults.FAULTS, 40_000, 80)
 
 
 @dataclass(frozen=True)

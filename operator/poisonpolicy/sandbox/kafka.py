@@ -18,7 +18,7 @@ from poisonpolicy.sandbox.node import Node
 from poisonpolicy.sandbox.process import LOOPBACK, Process, free_port, is_listening
 
 DEFAULT_VERSION = "4.3.2"
-# Half the CPU time to start, for a lower top speed.
+# A quicker start and less memory, for a lower top speed.
 QUICK_JVM = ("-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 
 _SMALL_AND_PROMPT = {
