@@ -1,6 +1,6 @@
 """The sidecar against its peers: 1 KiB messages with 4 headers, 32 in flight, a quorum queue.
 
-Each run fills a new queue with 15,000 persistent messages, and starts a new process that drains it into
+Each run fills a new queue with 20,000 persistent messages, and starts a new process that drains it into
 nginx, which answers 204. CPU (user and system, all threads) and rate are measured from the first tenth of
 the messages to the last. RSS is the process's peak. The sidecar's metrics are scraped once a second, and no
 peer keeps any. A run counts only if nginx's log has every message. The broker has one node, and shares the

@@ -10,7 +10,7 @@ from benchmarks.support.contenders import sidecar
 from benchmarks.support.figures import print_results, print_table, ratio
 from benchmarks.support.forwarding import RATE, Shape, forward
 
-CLEAN = Shape(messages=20_000)
+CLEAN = Shape()
 TROUBLES = {
     "1% failing": replace(CLEAN, odd_kind="flaky", odd_every=100),
     "1 in 200 slow": replace(CLEAN, odd_kind="slow", odd_every=200),

@@ -24,7 +24,7 @@ def draw(title, results, panels):
     width = 2 * _MARGIN + _NAMES_WIDTH + _PANEL_WIDTH * len(panels)
     bottom = _TOP + _ROW_HEIGHT * len(results)
     rounds = len(next(iter(results.values())))
-    note = f"Bars are medians of {rounds} rounds. Lines run from the lowest to the highest."
+    note = f"Bars are medians, and lines run from the lowest to the highest. Rounds: {rounds}."
     shapes = [_text(_MARGIN, 30, title, "strong title"), _text(_MARGIN, bottom + 14, note, "faint")]
     for row, name in enumerate(results):
         shapes.append(_text(_MARGIN, _TOP + row * _ROW_HEIGHT + 14, name, "" if row else "strong"))

@@ -19,7 +19,7 @@ LONGEST_RUN_SECONDS = 600
 
 @dataclass(frozen=True)
 class Shape:
-    messages: int = 15_000
+    messages: int = 20_000
     body_bytes: int = 1024
     headers: int = 4
     in_flight: int = 32
@@ -33,7 +33,7 @@ class Shape:
 
     @property
     def path(self):
-        return "/whole" if self.body_bytes > 16 * 1024 and self.odd_kind == "usual" else "/"
+        return "/whole" if self.body_bytes > 16 * 1024 else "/"
 
     def apply(self, rig, name="orders"):
         rig.policy(
