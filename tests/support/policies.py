@@ -33,7 +33,8 @@ def check_invariants(resource):
     """What must hold of every status that the operator writes."""
     status, found = resource["status"], conditions(resource)
     if status["observedGeneration"] == -1:
-        assert status == {"observedGeneration": -1}
+        pending = {"phase": "Pending"} if resource["kind"] == "DeadLetterAction" else {}
+        assert status == {"observedGeneration": -1} | pending
         return
     assert status["observedGeneration"] <= resource["metadata"]["generation"]
     assert len(found) == len(status["conditions"])
