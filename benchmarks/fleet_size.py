@@ -24,6 +24,7 @@ from benchmarks.support.fleet import LONGEST_WAIT_SECONDS, manifests, open_fleet
 from benchmarks.support.forwarding import cpu_seconds, peak_rss_mib
 from poisonpolicy.sandbox.process import LOOPBACK
 from tests.support.audit import AuditLog
+from tests.support.policies import COUNTS
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
@@ -99,7 +100,8 @@ def restarting_and_idling(fleet, proxy):
     fleet.team.wait("rabbitmq", kind="mb")
 
     def settled():
-        return all("backlog" in it["status"] for it in fleet.kubectl.get("pp")["items"])
+        # A queue that was listed while it started has no count until the next listing.
+        return all(it["status"].keys() >= COUNTS for it in fleet.kubectl.get("pp")["items"])
 
     eventually(settled, LONGEST_WAIT_SECONDS, interval=2)
     assert sandbox.operator.stop() == 0
