@@ -187,7 +187,7 @@ spec:
                     description: The topic's partitions. By default an existing topic may have any, and a new one
                       gets the broker's.
                   replicationFactor:
-                    maximum: 32767
+                    maximum: 1000
                     minimum: 1
                     type: integer
                     description: The topic's replicas, if it is created; by default 3, or every broker of a smaller

@@ -83,7 +83,7 @@ class Topic(Model):
     """The consumer group; by default the policy's name. No two policies can share one."""
     partitions: Annotated[StrictInt, Field(ge=1, le=10_000)] | None = None
     """The topic's partitions. By default an existing topic may have any, and a new one gets the broker's."""
-    replication_factor: Annotated[StrictInt, Field(ge=1, le=32_767)] | None = None
+    replication_factor: Annotated[StrictInt, Field(ge=1, le=1000)] | None = None
     """The topic's replicas, if it is created; by default 3, or every broker of a smaller cluster."""
     config: TopicConfig = Field(default={})
     """Settings that the topic is created with. Where an existing topic differs, status says so."""

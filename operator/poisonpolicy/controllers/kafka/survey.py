@@ -120,6 +120,11 @@ class KafkaSurvey:
 
     async def tear_down(self, item: Item) -> None:
         topics, failures = await self._admin.topics(planner.topic_names(item.model))
+        own = filter(None, map(self._claim_log.claims.get, wanted(item.model)))
+        # A topic that is not ours to delete need not be seen, and must not hold up the policy's deletion.
+        created = {claim.name for claim in own if claim.created}
+        unseen = {name: Topic(name, 0, 0) for name in failures.keys() - created}
+        topics, failures = topics | unseen, {name: failures[name] for name in failures.keys() & created}
         steps, released = planner.teardown(item.model, planner.Observed(topics, self._claim_log.claims))
         if steps and not failures:
             log.info("%s: %s", "/".join(item.key), "; ".join(map(str, steps)))
@@ -242,7 +247,11 @@ class KafkaSurvey:
     async def _check_groups(self, jobs: Sequence[_Job]) -> None:
         """Once for each policy. Without the right, its counts would be unknown with no cause given."""
         jobs = [job for job in jobs if not self._memories[job.policy.metadata.uid].sees_group]
-        forbidden = await Offsets(self._client).forbidden([job.policy.group for job in jobs])
+        try:
+            forbidden = await Offsets(self._client).forbidden([job.policy.group for job in jobs])
+        except NotReadyError:
+            # One group's coordinator says nothing of the cluster. The next pass asks again.
+            return
         for job in jobs:
             job.failure = forbidden.get(job.policy.group)
             self._memories[job.policy.metadata.uid].sees_group = job.failure is None
