@@ -91,8 +91,8 @@ def _is_cloud_event(body: bytes) -> bool:
 
 def _header_lines(message: Message) -> bytes:
     lines, room, omitted = [], MOST_HEADER_BYTES, 0
-    for name, value in message.text_properties():
-        lines.append(b"%b: %b\r\n" % (name, _escape(value)))
+    for name, text in message.text_properties():
+        lines.append(b"%b: %b\r\n" % (name, _escape(text)))
         room -= len(lines[-1])
     for name, value in message.text_headers():
         if value is not None and len(value) < room and len(lines) < MOST_HEADERS:
