@@ -1,4 +1,4 @@
-"""Calls the operator's webhook as the API server does, and times each call."""
+"""Times calls to the webhook. The API server keeps its connection, so it seldom pays for the handshake."""
 
 import base64
 import json

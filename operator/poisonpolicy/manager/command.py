@@ -106,7 +106,7 @@ async def _operate(arguments: argparse.Namespace) -> None:
 
         parts = [
             health.serve(arguments.webhook_host, arguments.health_port, [admitting, resources.loaded]),
-            runtime.in_own_thread(lambda: _admit(arguments, admitting)),
+            runtime.in_own_thread(lambda: _admit(arguments, admitting, stopping)),
             resources.follow(on_watching=take_signals),
         ]
         tasks = [group.create_task(part) for part in parts]
@@ -118,8 +118,8 @@ async def _operate(arguments: argparse.Namespace) -> None:
             task.cancel()
 
 
-async def _admit(arguments: argparse.Namespace, ready: asyncio.Event) -> None:
-    """`ready` is set from another thread, so it may be read but not awaited."""
+async def _admit(arguments: argparse.Namespace, ready: asyncio.Event, stopping: asyncio.Event) -> None:
+    """Both events cross threads, so they may be read but not awaited."""
     async with ApiClient(await _configuration()) as api_client:
         await webhook.serve(
             api_client,
@@ -129,6 +129,7 @@ async def _admit(arguments: argparse.Namespace, ready: asyncio.Event) -> None:
             names=arguments.webhook_name,
             sidecar_image=arguments.sidecar_image,
             ready=ready,
+            is_stopping=stopping.is_set,
         )
 
 

@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64encode
+from collections.abc import Callable
 
 from aiohttp import web
 
@@ -12,7 +13,13 @@ from poisonpolicy.webhook.injection import Object, inject
 _MAX_REVIEW_BYTES = 20 * 2**20
 
 
-def application(sidecar_image: str) -> web.Application:
+def application(sidecar_image: str, is_stopping: Callable[[], bool]) -> web.Application:
+    """Connections are kept until the replica stops.
+
+    One for each call would end in resets, and a reset can leave the node's connection tracking with an entry
+    for minutes. Once its replica is gone, a call that happens on the same source port gets no answer.
+    """
+
     async def admit(request: web.Request) -> web.Response:
         try:
             response = web.json_response(_answer(await request.json(), sidecar_image))
@@ -21,8 +28,9 @@ def application(sidecar_image: str) -> web.Application:
             raise web.HTTPBadRequest(
                 text=f"not an AdmissionReview of a pod: {type(error).__name__}"
             ) from None
-        # The API server never repeats a call, so a connection kept to a stopping replica would fail a pod.
-        response.force_close()
+        if is_stopping():
+            # The API server never repeats a call, so a connection still in use at our exit would fail a pod.
+            response.force_close()
         return response
 
     app = web.Application(client_max_size=_MAX_REVIEW_BYTES)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import ssl
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from aiohttp import web
@@ -31,13 +31,14 @@ async def serve(
     names: Sequence[str] | None,
     sidecar_image: str,
     ready: asyncio.Event,
+    is_stopping: Callable[[], bool],
 ) -> None:
     """Admit pods until cancelled. With no `names`, the certificate is for the Service in `namespace`."""
     trust = Trust(api_client, namespace, names or [f"{SERVICE}.{namespace}.svc"])
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     served = await _next_certificates(trust)
     _present(context, served)
-    runner = web.AppRunner(application(sidecar_image), access_log=None, shutdown_timeout=5)
+    runner = web.AppRunner(application(sidecar_image, is_stopping), access_log=None, shutdown_timeout=5)
     await runner.setup()
     try:
         await web.TCPSite(runner, host, port, ssl_context=context).start()
