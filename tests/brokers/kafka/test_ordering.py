@@ -51,6 +51,18 @@ def test_strict_holds_back_only_the_failing_partition(rig):
     assert replica.handled() == flowing
 
 
+def test_a_poison_head_is_dead_lettered_while_records_keep_arriving_behind_it(rig):
+    rig.policy(ordering="Strict", maxRetries=1)
+    rig.send(["fail 1"])
+    rig.replica().start()
+
+    def dead_after_one_more():
+        rig.send(["ok"])
+        return rig.dead_count()
+
+    eventually(dead_after_one_more, timeout=90, interval=0.02)
+
+
 def test_an_outage_of_a_few_keys_costs_one_head_and_keeps_their_order(rig):
     rig.policy(ordering="Key", maxRetries=1)
     bodies = [f"ok {key} {number}" for number in range(5) for key in "abc"]

@@ -42,3 +42,20 @@ def test_a_pod_killer_inside_a_long_lease_crashes_once_among_the_named_and_then_
     rig.wait_handled(healthy)
     assert len(replica.calls("killpod")) == 3
     assert rig.finish() == {}
+
+
+def test_a_backoff_that_outlasts_a_membership_ends_in_the_next_one(rig):
+    rig.policy(ordering="Strict", maxRetries=1, backoff=["9s"])
+    rig.send(["fail 1", "ok 2"])
+    replica = rig.replica().start()
+    eventually(lambda: rig.has_recorded_attempts(1), timeout=120)
+
+    # Only a request shows the sidecar that its app is down.
+    replica.app.stop()
+    rig.produce(["ok replay"], rig.names().replay_topic)
+    eventually(lambda: replica.events("released"), timeout=120)
+    replica.app.start()
+
+    rig.wait_handled(["ok 2", "ok replay"])
+    assert [it.body for it in rig.dead_letters(1)] == [b"fail 1"]
+    assert rig.finish() == {}

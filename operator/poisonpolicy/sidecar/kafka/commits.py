@@ -30,6 +30,7 @@ _PASSING = (KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION)
 class Commits:
     def __init__(self, context: Context, member: Member) -> None:
         self._context = context
+        self._claims = context.claims
         self._member = member
         self._loop = asyncio.get_running_loop()
         self._lease_seconds = context.broker.session_timeout_ms / 1000 * 2 / 3
@@ -94,9 +95,9 @@ class Commits:
         context = self._context
         pause, memory = context.tally.paused, context.breaker.memory
         all_changed, self._shared = self._shared != (pause, memory), (pause, memory)
-        busy = sum(bool(claim.window) for claim in context.claims.values())
+        busy = sum(bool(claim.window) for claim in self._claims.values())
         checkpoints = {}
-        for claim in context.claims.values():
+        for claim in self._claims.values():
             claim.single_out(context.tally.handled)
             if claim.changed or all_changed:
                 claim.changed = False

@@ -30,6 +30,7 @@ class Context(PolicyContext):
         self.judge = Judge[Case](self.settings.rules, self.settings.app.concurrency, self.breaker)
         # Who writes our checkpoints. A container that is restarted keeps its pod's name.
         self.writer = zlib.crc32(socket.gethostname().encode()), pod.started_at_ms
+        # Those of the current session.
         self.claims: dict[tuple[str, int], Claim] = {}
         # Partitions that are ours, but whose checkpoints are of a later release.
         self.unreadable: set[tuple[str, int]] = set()

@@ -17,6 +17,7 @@ from poisonpolicy.verdict.events import Event, Report
 class Dispatcher:
     def __init__(self, context: Context, commits: Commits, filer: Filer) -> None:
         self._context = context
+        self._claims = context.claims
         self._commits = commits
         self._filer = filer
         self._judge = context.judge
@@ -65,8 +66,10 @@ class Dispatcher:
             client.send(letter, turns[claim])
 
     def _take(self, claim: Claim) -> Letter | None:
+        if claim.closing or self._context.pod.stopping.is_set():
+            return None
         # The next record may kill the pod, which would repeat a dead letter that is not committed yet.
-        if claim.closing or (claim.filing and self._context.strict):
+        if claim.filing and self._context.strict:
             return None
         letter = claim.window.take(claim.leased_to) if self._loop.time() < claim.leased_until else None
         if letter is None:
@@ -100,7 +103,7 @@ class Dispatcher:
 
     def _wake(self) -> None:
         self._timer_due = None
-        for claim in self._context.claims.values():
+        for claim in self._claims.values():
             claim.window.wake(now_ms())
             self.look_at(claim)
 

@@ -32,7 +32,6 @@ class Fetcher:
         self._claims = context.claims
         self._share = _LARGEST_SHARE
         self._batch = 1
-        self.received = 0
         self.on_records: Callable[[Claim], None] = lambda _: None
         self.in_solo_turn: Callable[[], bool] = lambda: False
         # Partitions whose next offset the broker does not have. The client fetches them no more.
@@ -78,7 +77,6 @@ class Fetcher:
                     letter.history = History()
                 claim.window.add(letter)
                 touched[claim] = None
-                self.received += 1
                 if letter.size > largest:
                     largest = letter.size
         if touched:

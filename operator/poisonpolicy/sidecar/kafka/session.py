@@ -30,6 +30,8 @@ _LAST_COMMIT_SECONDS = 5
 class Session:
     def __init__(self, context: Context) -> None:
         self._context = context
+        # Its own, so that a timer or a commit that outlives the session finds nothing to act on.
+        context.claims = {}
         self._claims = context.claims
         self._member = Member(context)
         self._commits = commits = Commits(context, self._member)
@@ -64,7 +66,13 @@ class Session:
 
     async def _claim(self, places: list[Place]) -> dict[Place, int]:
         context = self._context
-        opened = await open_partitions(context, self._member, places) if places else {}
+        opened = {}
+        try:
+            opened = await open_partitions(context, self._member, places) if places else {}
+        except KafkaException as error:
+            # The partitions that we had before are handed over in good order.
+            context.log("broker-unavailable", error=str(error))
+            self._leaving = True
         if self._leaving:
             return {}
         if not context.tally.connected:
@@ -82,6 +90,8 @@ class Session:
             if not context.tally.handled:
                 context.judge.recall(checkpoint.breaker)
             self._commits.now(claim)
+        if context.judge.probing:
+            self._filer.carry_out(context.judge.dismiss())
         return {place: checkpoint.offset for place, checkpoint in opened.items()}
 
     async def _release(self, places: list[Place]) -> None:
@@ -117,37 +127,41 @@ class Session:
 
     async def _watch_for_quiet(self) -> None:
         """Tell the judge when no record is left here that could show a failure to be an outage."""
-        context, judge = self._context, self._context.judge
+        judge = self._context.judge
         quiet_at = counted_at = None
         while True:
             if not judge.streak:
                 self._filer.heard.clear()
                 await self._filer.heard.wait()
             await asyncio.sleep(_QUIET_SECONDS)
-            was_quiet_at, quiet_at = quiet_at, self._fetcher.received if self._is_quiet() else None
+            # Records that only queue up behind a head, or fail again, are no news.
+            was_quiet_at, quiet_at = quiet_at, self._quiet_at()
             if quiet_at is None or quiet_at != was_quiet_at:
                 continue
-            if judge.deferred_since is not None:
-                self._filer.carry_out(judge.fall_quiet(now_ms()))
-            elif counted_at != quiet_at:
+            if counted_at != quiet_at or judge.deferred_since is not None:
                 counted_at = quiet_at
                 with suppress(KafkaException):
-                    topics = context.broker.topic, context.broker.replay_topic
+                    topics = self._context.broker.topic, self._context.broker.replay_topic
                     judge.saw_retrying(await count_retrying(self._member, topics))
+            if judge.deferred_since is not None and self._quiet_at() == quiet_at:
+                self._filer.carry_out(judge.fall_quiet(now_ms()))
 
-    def _is_quiet(self) -> bool:
-        claims = self._claims.values()
-        return (
-            self._context.judge.streak > 0
-            and self._context.client.health.is_up
-            and self._suspects.idle
-            and not any(it.closing or it.running or it.filing or it.window.has_ready for it in claims)
+    def _quiet_at(self) -> tuple[int, int] | None:
+        """The successes and the failures since, or None while there is a record to try."""
+        context = self._context
+        busy = any(
+            it.closing or it.running or it.filing or it.window.has_ready for it in self._claims.values()
         )
+        if context.judge.streak and context.client.health.is_up and self._suspects.idle and not busy:
+            return context.tally.handled, context.judge.streak
+        return None
 
     async def _watch(self) -> None:
         context = self._context
         shown, shown_at = context.tally.paused, now_ms()
-        while context.client.health.seconds_down < HAND_OVER_SECONDS and not self._fetcher.astray:
+        while context.client.health.seconds_down < HAND_OVER_SECONDS and not (
+            self._leaving or self._fetcher.astray
+        ):
             if await is_set_within(context.halted, _WATCH_SECONDS):
                 break
             if context.tally.paused is not shown or (shown and now_ms() - shown_at > PAUSE_REFRESH_MS):

@@ -26,6 +26,7 @@ _NOT_RUN = Report(Event.REDELIVERED)
 class Suspects:
     def __init__(self, context: Context, commits: Commits, filer: Filer) -> None:
         self._context = context
+        self._claims = context.claims
         self._commits = commits
         self._filer = filer
         self._flushes: set[asyncio.Task[bool]] = set()
@@ -50,7 +51,7 @@ class Suspects:
                 await self.announced.wait()
 
     def _next_claim(self) -> Claim | None:
-        claims = [it for it in self._context.claims.values() if it.window.first_suspect and not it.closing]
+        claims = [it for it in self._claims.values() if it.window.first_suspect and not it.closing]
         return min(claims, key=lambda claim: claim.window.first_suspect or (), default=None)
 
     async def _run_one(self) -> bool:
@@ -96,7 +97,7 @@ class Suspects:
     async def _settle(self) -> None:
         if not await self._flush():
             # The broker may still hold a solo run, which would be blamed for what these records do.
-            for claim in self._context.claims.values():
+            for claim in self._claims.values():
                 claim.leased_until = 0
         self.in_turn = False
 
