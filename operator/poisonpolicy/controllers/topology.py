@@ -110,7 +110,8 @@ class TopologyController:
     async def _welcome(self, broker: Stored[MessageBroker] | None, items: list[Stored[PoisonPolicy]]) -> bool:
         """Reconcile the new policies, if they are few and a narrow look will do. Return whether it did."""
         new = [item for item in items if item.key not in self.outcomes]
-        if not (broker and self.backend and 0 < len(new) * _POLICIES_FOR_A_NEWCOMER <= len(items)):
+        few = min(len(items) // _POLICIES_FOR_A_NEWCOMER, _AT_ONCE)
+        if not (broker and self.backend and 0 < len(new) <= few):
             return False
         if self.broker_outcome != Outcome(broker.uid, broker.generation):
             return False
