@@ -4,8 +4,7 @@ A policy with a consumer is 7 quorum queues and a user. One without is 2 quorum 
 No pod runs. Each fleet has a new sandbox, runs once whatever `--rounds` says, and goes through these stages:
 
 - Apply: from starting kubectl until a watch has shown all as Ready. The broker must then list every object.
-  Meanwhile the webhook is called 20 times a second, each on a new connection, as the API server must. A call
-  is timed from request to answer, and also with its handshake, of which half is the caller's own CPU.
+  Meanwhile the webhook is called 20 times a second, on one connection, timed from request to answer.
 - Restart: from starting the process until its metrics show every policy ready and counted.
 - Idle: CPU time over 80 s, or 20 s for fleets of up to 200, which is two drift checks. Metrics are scraped
   every 15 s. Writes are those in the API server's audit log, less the Lease's, and any request but a GET
@@ -50,7 +49,7 @@ def percentiles(title, milliseconds):
 def applying(fleet, policies):
     sandbox = fleet.sandbox
     with (
-        admitting(sandbox) as (calls, answers),
+        admitting(sandbox) as calls,
         cpu_meter(sandbox.operator.pid, sandbox.rabbitmq.pid) as spent,
     ):
         seconds = fleet.seconds_to_ready(policies)
@@ -59,8 +58,7 @@ def applying(fleet, policies):
         "Apply to Ready, s": [seconds],
         "Meanwhile, the operator's CPU, s": spent[:1],
         "Meanwhile, the broker's CPU, s": spent[1:],
-        **percentiles("Meanwhile, admission", answers),
-        **percentiles("The same with connecting and TLS", calls),
+        **percentiles("Meanwhile, admission", calls),
         "Meanwhile, the operator's peak RSS, MiB": [peak_rss_mib(sandbox.operator.pid)],
     }
 
