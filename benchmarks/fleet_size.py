@@ -1,4 +1,4 @@
-"""One operator and one broker at 100 and at 1,000 policies with a consumer, and at 100 and 300 without.
+"""One operator and one broker at 100 and at 1,000 policies with a consumer, and at 100 and 200 without.
 
 A policy with a consumer is 7 quorum queues and a user. One without is 2 quorum queues and a broker policy.
 No pod runs. Each fleet has a new sandbox, runs once whatever `--rounds` says, and goes through these stages:
@@ -28,7 +28,7 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 # Policies, and whether they have a consumer.
-FLEETS = [(100, True), (1000, True), (100, False), (300, False)]
+FLEETS = [(100, True), (1000, True), (100, False), (200, False)]
 SCRAPE_SECONDS = 15
 DEAD_LETTERS, NEW_POLICIES = 20, 10
 
