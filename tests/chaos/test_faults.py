@@ -40,6 +40,7 @@ def test_the_promise_holds_on_kafka_under_every_kind_of_fault(tmp_path):
 def test_the_ledger_reports_losses_when_confirms_are_switched_off(tmp_path):
     plan = replace(
         RABBITMQ.only("dead-letter-queues-missing"),
+        policies={"orders": proof_against_chance(RABBITMQ.policies)["orders"]},
         messages=1000,
         faults=1,
         nodes=1,
