@@ -144,7 +144,8 @@ class Sandbox:
         self.control_plane = ControlPlane(self.state / "kubernetes")
         self.kubectl = self.control_plane.kubectl
         self.operator = Operator(self.control_plane, self.state / "operator.log")
-        for part in (*self._brokers, self.control_plane, self.operator):
+        parts: list[Node | ControlPlane | Operator] = [*self._brokers, self.control_plane, self.operator]
+        for part in parts:
             cleanup.callback(part.kill)
 
         *others, last = "etcd", "kube-apiserver", *(type(broker).__name__ for broker in self._brokers)
