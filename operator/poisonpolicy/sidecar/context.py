@@ -14,7 +14,7 @@ from poisonpolicy.sidecar.log import log
 from poisonpolicy.sidecar.metrics import Tally
 from poisonpolicy.sidecar.pod import Pod
 from poisonpolicy.sidecar.waiting import is_set_within
-from poisonpolicy.verdict.events import Report
+from poisonpolicy.verdict.events import DeadLetter, Report
 
 # The preStop hook starts together with the app's shutdown, and may take this long to reach us.
 STOP_NOTICE_SECONDS = 3
@@ -55,6 +55,21 @@ class PolicyContext(ABC):
 
     def log(self, event: str, **fields: object) -> None:
         log(event, policy=self.settings.policy, **fields)
+
+    def note_dead_letter(
+        self, message_id: bytes, report: Report, verdict: DeadLetter, **origin: object
+    ) -> None:
+        """The log gets only the report's summary: its detail may quote the payload."""
+        self.tally.dead_letters[verdict.reason] += 1
+        self.log(
+            "dead-letter",
+            id=message_id.decode(errors="backslashreplace"),
+            reason=verdict.reason,
+            error=report.summary,
+            attempts=verdict.history.attempts,
+            crashes=verdict.history.crashes,
+            **origin,
+        )
 
     def longest_filing_seconds(self) -> float:
         now = asyncio.get_running_loop().time()

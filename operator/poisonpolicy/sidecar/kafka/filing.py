@@ -128,14 +128,10 @@ class Filer:
         copies = letter.dead_copies(context.broker.group, verdict.reason, error, first_failed_at, now)
         if not await self._outbox.place(list(copies), lambda: not claim.gone):
             return
-        context.tally.dead_letters[verdict.reason] += 1
-        context.log(
-            "dead-letter",
-            id=letter.id.decode(errors="backslashreplace"),
-            reason=verdict.reason,
-            error=report.summary,
-            attempts=verdict.history.attempts,
-            crashes=verdict.history.crashes,
+        context.note_dead_letter(
+            letter.id,
+            report,
+            verdict,
             topic=letter.origin.topic,
             partition=letter.origin.partition,
             offset=letter.origin.offset,

@@ -101,14 +101,10 @@ class Filer:
             return
         # At once: the longer the ack waits, the likelier a second copy in our own queue.
         letter.delivery.ack()
-        self._context.tally.dead_letters[verdict.reason] += 1
-        self._context.log(
-            "dead-letter",
-            id=letter.id.decode(errors="backslashreplace"),
-            reason=verdict.reason,
-            error=report.summary,
-            attempts=verdict.history.attempts,
-            crashes=verdict.history.crashes,
+        self._context.note_dead_letter(
+            letter.id,
+            report,
+            verdict,
             queue=self._names.queue,
             exchange=letter.exchange.decode(errors="backslashreplace"),
             routingKey=letter.subject.decode(errors="backslashreplace"),
