@@ -2,7 +2,9 @@
 
 import signal
 
-from poisonpolicy.brokers.kafka.checkpoint import Checkpoint, encode
+from poisonpolicy.brokers.kafka.checkpoint import Checkpoint, Mark, encode
+from poisonpolicy.sidecar.log import now_ms
+from poisonpolicy.verdict.events import History
 from tests.brokers.kafka.editing import commit
 from tests.support.rig import numbered
 from tests.support.waiting import eventually
@@ -59,3 +61,19 @@ def test_a_backoff_that_outlasts_a_membership_ends_in_the_next_one(rig):
     rig.wait_handled(["ok 2", "ok replay"])
     assert [it.body for it in rig.dead_letters(1)] == [b"fail 1"]
     assert rig.finish() == {}
+
+
+def test_a_last_failure_is_an_outage_when_enough_records_that_failed_elsewhere_are_waiting(rig):
+    rig.policy(ordering="Strict", maxRetries=1, breaker={"failures": 2}, topic={"partitions": 2})
+    for partition, due in enumerate([0, now_ms() + 3_600_000]):
+        rig.produce([f"ok {partition}"], partition=partition)
+        marks = {0: Mark(history=History(attempts=1), not_before=due)}
+        commit(rig, 0, encode(Checkpoint(0, reach=1, unfinished=(0,), marks=marks)), partition)
+    replica = rig.replica()
+    replica.mode("fail")
+
+    replica.start().wait_paused("AppFailing")
+    replica.mode("")
+
+    rig.wait_handled(["ok 0"])
+    assert rig.finish() == {"orders": 1}
