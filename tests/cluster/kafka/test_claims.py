@@ -1,5 +1,6 @@
 """Who may use which topics and groups."""
 
+from poisonpolicy.brokers.kafka.admin_claims import TOPIC as CLAIMS
 from tests.support.policies import conditions, message
 from tests.support.waiting import eventually
 
@@ -39,6 +40,16 @@ def test_no_policy_can_use_anothers_group_or_topics_even_after_retain_and_a_rest
     team.apply("renamed", topic={"group": held["group"]})
     team.wait("renamed", deadLetters=1)
     team.apply("billing", "GroupClaimed")
+
+
+def test_a_policy_that_waits_for_a_group_does_not_get_it_when_the_claims_are_lost(team, guest):
+    team.grant({"namespaces": [guest.namespace], "topics": ["*"], "groups": ["*"]})
+    same = {"group": guest.apply("billing")["status"]["group"]}
+    team.apply("rival", "GroupClaimed", topic=same)
+    team.delete(CLAIMS)
+    # An edit makes the operator reconcile this one alone.
+    team.apply("rival", "GroupClaimed", topic=same, maxRetries=1)
+    guest.apply("billing", maxRetries=1)
 
 
 def test_of_two_brokers_for_one_cluster_only_one_gives_out_a_group(team):

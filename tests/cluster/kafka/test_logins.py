@@ -49,6 +49,25 @@ def test_each_listener_works_and_each_fault_is_named_without_a_credential(bare_t
     assert not any(it in told for it in (scram.password, "not-the-password", "PRIVATE KEY"))
 
 
+def test_short_of_acls_no_sidecar_starts_on_a_topic_that_expires_and_no_deletion_hangs(bare_team, kafka):
+    team = bare_team
+    operator, source = team.own("operator"), team.own("orders")
+    dead, replay = (f"{source}.{team.own('billing')}.{it}" for it in ("dlq", "replay"))
+    kafka.allow(operator, "topic", CLAIMS, "create", "read", "write", "describe_configs")
+    for topic in (source, dead, replay):
+        team.create(topic, config={"retention.ms": "604800000"})
+        kafka.allow(operator, "topic", topic, "describe", "describe_configs")
+    team.connect(kafka.endpoint_of("MTLS", operator))
+    team.kubectl.apply(secret("sidecar", **team.login_of(kafka.endpoint_of("MTLS", "alice"))[1]))
+    consumer = SIDECAR | {"clientCertificateSecret": {"name": "sidecar"}}
+    assert "AlterConfigs" in message(team.apply("billing", "PermissionDenied", consumer=consumer))
+    assert not team.kubectl("get", "secret", "billing-poisonpolicy", "--ignore-not-found")
+
+    unseen = team.apply("typo", "PermissionDenied", topic={"name": team.own("x")}, deletionPolicy="Delete")
+    assert unseen["metadata"]["finalizers"]
+    team.kubectl("delete", "pp", "typo", "--timeout=90s")
+
+
 def act(team, **spec):
     name = spec["action"].lower()
     team.kubectl.apply(policy(name) | {"kind": "DeadLetterAction", "spec": {"policy": "billing"} | spec})

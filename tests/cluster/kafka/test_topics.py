@@ -76,7 +76,17 @@ def test_what_kafka_cannot_do_is_said_and_holds_up_no_other_policy(team):
             "retension.ms",
             {"topic": {"name": team.own("x"), "config": {"retension.ms": 1}}},
         ),
-        "big": ("BrokerRefused", "replica", {"topic": {"name": team.own("y"), "replicationFactor": 3}}),
+        # Kafka refuses all of a request for more partitions than this.
+        "big": (
+            "BrokerRefused",
+            "replica",
+            {"topic": {"name": team.own("y"), "replicationFactor": 3, "partitions": 10_000}},
+        ),
+        "long": (
+            "InvalidSpec",
+            "32767 bytes",
+            {"topic": {"name": team.own("z"), "config": {"cleanup.policy": "é" * 20_000}}},
+        ),
         "twin": ("TopicConflict", "collides", {"topic": {"name": team.own("a_b")}}),
         "table": ("TopicConflict", "compacted", {"deadLetter": {"topic": team.own("table")}}),
         "odd": ("Reconciled", "in place", {"topic": {"group": team.own("my group/é_1")}}),

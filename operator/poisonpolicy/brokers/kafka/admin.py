@@ -1,7 +1,7 @@
 """Reading and changing topics, many at a time. One topic's failure is returned, and the cluster's raised."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from sys import intern
 from typing import Any
 
@@ -23,6 +23,9 @@ from poisonpolicy.topology.kafka.planner import SAFE_REPLICAS
 # Never created: see `safe_replicas`.
 _PROBE = "__poisonpolicy_probe"
 _DESCRIBED_AT_ONCE = 100
+# The controller writes a record for each topic, partition and setting, and refuses all of a request that
+# needs more than 10,000. How many partitions it gives a topic by default is not known here.
+_RECORDS_AT_ONCE, _PARTITIONS_IF_UNSAID = 5000, 100
 _WRITE = {"request_timeout": 2 * TIMEOUT}
 _ACLS = {Create: "Create", Grow: "Alter", Configure: "AlterConfigs", Delete: "Delete"}
 
@@ -101,7 +104,10 @@ class Admin:
             kinds[type(step)][step.name] = step
         failures = {}
         for kind, by_name in kinds.items():
-            for name, error in (await self._client.ask(_send, [*by_name.values()])).items():
+            answers: dict[str, Any] = {}
+            for batch in _batches(by_name.values()):
+                answers |= await self._client.ask(_send, batch)
+            for name, error in answers.items():
                 if isinstance(error, KafkaError):
                     failure = refused(error, str(by_name[name]), _ACLS[kind])
                     overtaken = error.code() == _OVERTAKEN.get(kind)
@@ -110,6 +116,21 @@ class Admin:
 
 
 _OVERTAKEN = {Create: KafkaError.TOPIC_ALREADY_EXISTS, Delete: KafkaError.UNKNOWN_TOPIC_OR_PART}
+
+
+def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
+    """A step that is too large goes alone, so that it alone is refused."""
+    batch: list[Step] = []
+    total = 0
+    for step in steps:
+        records = 1 + (len(step.config) if isinstance(step, Create | Configure) else 0)
+        records += (step.partitions or _PARTITIONS_IF_UNSAID) if isinstance(step, Create | Grow) else 0
+        if batch and total + records > _RECORDS_AT_ONCE:
+            yield batch
+            batch, total = [], 0
+        batch.append(step)
+        total += records
+    yield batch
 
 
 def _send(admin: Any, steps: list[Any]) -> Any:

@@ -1,7 +1,7 @@
 """One pass over the policies of a Kafka cluster.
 
 The topics of all that are due are set right together, a request for each kind of step. Then each policy gets
-its Secret, even if a step failed, as long as its topics are there to be used.
+its Secret, even if a step failed, as long as its topics are there and safe to be used.
 """
 
 import asyncio
@@ -76,21 +76,23 @@ class KafkaSurvey:
         self._topics: dict[str, Topic] = {}
         self._replicas: int | None = None
         self._jobs: dict[Key, _Job] = {}
+        # Ready policies whose claims are no longer on record.
+        self._bereft: list[Item] = []
 
     async def evictions(self, oldest_first: Sequence[PoisonPolicy]) -> Mapping[Key, NotReadyError]:
-        claims = self._claim_log.claims
-        rivals = {policy.metadata.uid: [it for _, it in claims.rivals(policy)] for policy in oldest_first}
-        kept = {it.keepsake for each in rivals.values() for it in each}
-        found, unknown = await self._admin.topics(kept)
-        existing = found.keys() | unknown.keys()
-        return {
-            (policy.metadata.namespace, policy.metadata.name): error
-            for policy in oldest_first
-            if rivals[policy.metadata.uid] and (error := objection(policy, claims, self._is_live, existing))
-        }
+        self._bereft = [
+            item
+            for policy in filter(self._claim_log.claims.missing, oldest_first)
+            if (item := self._resources.policies.get((policy.metadata.namespace, policy.metadata.name)))
+            and item.uid == policy.metadata.uid
+            and was_in_place(item)
+        ]
+        return await self._objections(oldest_first)
 
     async def prepare(self, due: Sequence[Item]) -> None:
-        for item in sorted(due, key=lambda item: (item.created, item.key)):
+        # Due or not, they claim first, or a policy that has been waiting for their names would get them.
+        items = {item.key: item for item in (*self._bereft, *due)}.values()
+        for item in sorted(items, key=lambda item: (not was_in_place(item), item.created, item.key)):
             if not item.deleting:
                 is_guest = item.key[0] != self._broker.metadata.namespace
                 self._jobs[item.key] = _Job(item.model, is_guest, was_in_place(item))
@@ -108,8 +110,11 @@ class KafkaSurvey:
         if job.taken and job.was_in_place:
             await announce_repairs(kube, item, [*map(str, job.taken)])
         if job.entitled and all(name in self._topics for name in planner.topic_names(job.policy)):
-            keys = await self._secret_keys(job.policy, rewind)
-            written = await ensure_secret(kube, item, await own_secret(kube, item), keys)
+            existing = await own_secret(kube, item)
+            if job.failure and not (existing or planner.keeps_dead_letters(job.policy, self._observed)):
+                # With no Secret, no sidecar starts to write dead letters that would expire.
+                raise job.failure
+            written = await ensure_secret(kube, item, existing, await self._secret_keys(job.policy, rewind))
             if written.is_repair_of(memory.secret) and job.was_in_place:
                 await announce_repairs(kube, item, [f"set Secret {secret_name(item.key[1])}"])
             memory.secret = written
@@ -146,6 +151,18 @@ class KafkaSurvey:
         replicas = self._replicas or planner.SAFE_REPLICAS
         return planner.Observed(self._topics, self._claim_log.claims, replicas)
 
+    async def _objections(self, policies: Sequence[PoisonPolicy]) -> Mapping[Key, NotReadyError]:
+        claims = self._claim_log.claims
+        rivals = {policy.metadata.uid: [it for _, it in claims.rivals(policy)] for policy in policies}
+        kept = {it.keepsake for each in rivals.values() for it in each}
+        found, unknown = await self._admin.topics(kept)
+        existing = found.keys() | unknown.keys()
+        return {
+            (policy.metadata.namespace, policy.metadata.name): error
+            for policy in policies
+            if rivals[policy.metadata.uid] and (error := objection(policy, claims, self._is_live, existing))
+        }
+
     def _is_live(self, claim: Claim) -> bool:
         holder = self._resources.policies.get(claim.holder)
         try:
@@ -178,7 +195,7 @@ class KafkaSurvey:
         jobs = [job for job in jobs if not job.failure]
         new = {job.policy.metadata.uid: claims.missing(job.policy) for job in jobs}
         await self._claim_log.record([claim for each in new.values() for claim in each])
-        lost = await self.evictions([job.policy for job in jobs])
+        lost = await self._objections([job.policy for job in jobs])
         released = []
         for job in jobs:
             metadata = job.policy.metadata

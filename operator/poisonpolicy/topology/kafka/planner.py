@@ -21,6 +21,7 @@ HEADROOM_BYTES = 64 * 1024
 _MAX_BYTES = "max.message.bytes"
 _KAFKAS_MAX_BYTES = 1_048_588
 _LARGEST_INT = 2**31 - 1
+_LONGEST_STRING_BYTES = 2**15 - 1
 _KEEP_EVERYTHING = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 # Kafka's own defaults. Some hosted clusters refuse to be told them, so they are set only where they differ.
 _AS_BY_DEFAULT = {"unclean.leader.election.enable": "false", "compression.type": "producer"}
@@ -71,8 +72,8 @@ def plan(policy: PoisonPolicy, observed: Observed, *, is_guest: bool = False) ->
     if source is None:
         # The other two follow from what the broker makes of this one.
         replicas = spec.replication_factor or observed.replicas
-        config = {MIN_IN_SYNC: least_in_sync(replicas), **spec.config}
-        return [Create(policy.queue, spec.partitions, replicas, {key: str(it) for key, it in config.items()})]
+        config = {MIN_IN_SYNC: str(least_in_sync(replicas))} | _sendable(spec.config)
+        return [Create(policy.queue, spec.partitions, replicas, config)]
     steps: list[Step] = []
     if (spec.partitions or 0) > source.partitions and _growth_refusal(policy, observed, is_guest) is None:
         steps.append(Grow(source.name, spec.partitions or 0))
@@ -88,6 +89,24 @@ def plan(policy: PoisonPolicy, observed: Observed, *, is_guest: bool = False) ->
         # Whatever the dead-letter topic holds must fit the replay topic.
         least_bytes = max(least_bytes, _max_bytes(topic) if topic else 0)
     return steps
+
+
+def _sendable(config: Mapping[str, int | str]) -> dict[str, str]:
+    """A string too long for Kafka's protocol would spoil a request that other policies share."""
+    for key, value in config.items():
+        if max(len(key), len(str(value).encode())) > _LONGEST_STRING_BYTES:
+            raise NotReadyError(
+                Reason.INVALID_SPEC,
+                f"{key[:100]} in spec.topic.config is longer than the {_LONGEST_STRING_BYTES} bytes that "
+                "Kafka takes. Shorten it.",
+            )
+    return {key: str(value) for key, value in config.items()}
+
+
+def keeps_dead_letters(policy: PoisonPolicy, observed: Observed) -> bool:
+    """Whether nothing can expire from the dead-letter and replay topics, which must exist."""
+    configs = (observed.topics[name].config for name in (policy.dead_letter_queue, policy.replay_topic))
+    return all(it is not None and _KEEP_EVERYTHING.items() <= it.items() for it in configs)
 
 
 def _max_bytes(topic: Topic) -> int:
