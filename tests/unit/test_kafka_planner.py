@@ -4,14 +4,23 @@ import re
 from dataclasses import replace
 from itertools import combinations
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.api.status import NotReadyError
 from poisonpolicy.api.topic import folded
 from poisonpolicy.topology.kafka.claims import Claims, objection, wanted
 from poisonpolicy.topology.kafka.objects import Configure, Create, Grow, Topic
-from poisonpolicy.topology.kafka.planner import Observed, differences, plan, teardown, topic_names
+from poisonpolicy.topology.kafka.planner import (
+    Observed,
+    check_adoption,
+    differences,
+    plan,
+    teardown,
+    topic_names,
+)
 
 DEFAULTS = {"cleanup.policy": "delete", "retention.ms": "604800000", "max.message.bytes": "1048588"}
 
@@ -182,3 +191,15 @@ def test_delete_spares_a_topic_that_someone_has_made_anew():
     found = {name: Topic(name, 1, 1, id="ours") for name in ours} | {source: Topic(source, 1, 1, id="theirs")}
     steps, released = teardown(subject, Observed(found, recorded(subject, created="ours")))
     assert ([it.name for it in steps], released) == (ours, wanted(subject))
+
+
+def test_a_claim_on_a_name_that_only_folds_to_the_same_lets_no_guest_adopt_a_topic():
+    existing = {"a.b": Topic("a.b", 1, 1, DEFAULTS)}
+
+    def adopt(claimed):
+        observed = Observed(existing, claims=recorded(policy("old", dead=claimed)))
+        check_adoption(policy("new", dead="a.b"), observed, is_guest=True)
+
+    adopt("a.b")
+    with pytest.raises(NotReadyError, match="may adopt it"):
+        adopt("a_b")

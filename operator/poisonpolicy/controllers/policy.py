@@ -1,6 +1,5 @@
 """What reconciling a policy takes on either kind of broker: its finalizer, and telling of repairs."""
 
-
 from poisonpolicy.api.policy import DeletionPolicy, PoisonPolicy
 from poisonpolicy.api.status import ConditionType, Reason
 from poisonpolicy.controllers.events import warn

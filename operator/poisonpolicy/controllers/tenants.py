@@ -1,6 +1,5 @@
 """Which broker a policy asks for, and whether it may use it."""
 
-
 from poisonpolicy.api.broker import MessageBroker
 from poisonpolicy.api.policy import PoisonPolicy
 from poisonpolicy.api.status import NotReadyError

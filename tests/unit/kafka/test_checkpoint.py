@@ -136,6 +136,8 @@ def test_a_full_window_of_retries_fits_whole():
         GOLDEN[:40],
         envelope([]),
         envelope({"offset": 100, "marked": [1]}),
+        envelope({"offset": 100, "suspects": 10**400}),
+        envelope({"offset": 100, "reach": 10**400}),
     ],
 )
 def test_foreign_or_damaged_metadata_says_nothing_but_the_offset(metadata):

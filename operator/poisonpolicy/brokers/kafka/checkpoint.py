@@ -146,7 +146,9 @@ def decode(offset: int, metadata: str | None) -> Checkpoint:
         checkpoint = _decode(json.loads(zlib.decompress(b64decode(envelope[2]))))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError, zlib.error):
         return Checkpoint(offset)
-    return checkpoint if checkpoint.offset == offset else Checkpoint(offset)
+    # The operator exports these two for all tenants at once, and any member of the group can write them.
+    is_sane = all(0 <= number < 2**63 for number in (checkpoint.reach, checkpoint.suspects))
+    return checkpoint if is_sane and checkpoint.offset == offset else Checkpoint(offset)
 
 
 def _encode(checkpoint: Checkpoint) -> str:

@@ -48,7 +48,8 @@ def check_adoption(policy: PoisonPolicy, observed: Observed, *, is_guest: bool) 
     """A drop erases records, so a topic that may be somebody else's must not become ours."""
     for claim in observed.claims.missing(policy):
         topic = observed.topics.get(claim.name)
-        inherited = any(own == claim for own, _ in observed.claims.rivals(policy))
+        # By the exact name: a claim on `a_b` is a rival for `a.b`, but says nothing of whose that topic is.
+        inherited = any(own == claim and it.name == own.name for own, it in observed.claims.rivals(policy))
         if claim.role not in (Role.DEAD_LETTER, Role.REPLAY) or topic is None or inherited:
             continue
         if "compact" in (topic.config or {}).get("cleanup.policy", ""):
