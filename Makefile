@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Tests mostly wait for servers, so several files run at once. JOBS=0 runs them in one process.
+# They run in their own order: xdist would leave the files of a few long tests for last.
 JOBS ?= 2
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 
@@ -23,7 +24,7 @@ demo: $(VENV)/.sandbox
 
 test: $(VENV)/.dev
 	$(BIN)/python -m tests.support.programs
-	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=loadfile $(TESTS)
+	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=loadfile --no-loadscope-reorder $(TESTS)
 
 alerts: $(VENV)/.dev
 	$(BIN)/python -m pytest tests/alerts
