@@ -3,8 +3,8 @@
 Each policy is 7 quorum queues, 8 bindings, an exchange, a claim, and a user with permissions and a Secret.
 One contender is a script that sends the broker the same requests, 32 policies at a time, with no Kubernetes.
 The other is RabbitMQ's messaging-topology-operator, given the same objects but the claim as 18 resources of
-its own for each policy, with 32 concurrent reconciles of each kind. It runs if TOPOLOGY_OPERATOR names its
-program and TOPOLOGY_OPERATOR_CRDS the folder of its CRDs.
+its own for each policy, with 32 concurrent reconciles of each kind. It runs if POISONPOLICY_BENCH_TOPOLOGY
+names its program and POISONPOLICY_BENCH_TOPOLOGY_CRDS the folder of its CRDs.
 
 Every run has a new sandbox. The clock starts with kubectl, and stops when a watch has shown the last
 resource Ready. A run counts only if the broker then lists exactly the queues, bindings and permissions due.

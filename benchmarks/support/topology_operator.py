@@ -9,7 +9,7 @@ from poisonpolicy.sandbox.process import LOOPBACK, Process, free_port
 from poisonpolicy.topology.objects import Binding, Exchange, Permissions, Queue
 from tests.support.policies import secret
 
-PROGRAM_VARIABLE, CRDS_VARIABLE = "TOPOLOGY_OPERATOR", "TOPOLOGY_OPERATOR_CRDS"
+PROGRAM_VARIABLE, CRDS_VARIABLE = "POISONPOLICY_BENCH_TOPOLOGY", "POISONPOLICY_BENCH_TOPOLOGY_CRDS"
 API_VERSION = "rabbitmq.com/v1beta1"
 _CONNECTION = "topology-operator"
 
