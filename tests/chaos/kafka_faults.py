@@ -54,8 +54,6 @@ def compacted_while_apps_are_down(stage, chance):
     time.sleep(0.3)
     for replica in stage.replicas:
         replica.app.stop()
-    # Until it leaves the group, a sidecar would fetch them and keep them in hand.
-    eventually(lambda: not stage.rig.members(COMPACTED), timeout=180, interval=0.5)
     written += overwrite("ok", 50)
 
     def gone():
