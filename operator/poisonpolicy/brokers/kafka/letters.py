@@ -4,26 +4,28 @@ docs/kafka-delivery.md describes the marks. They are a stored format: copies mus
 """
 
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
 from operator import methodcaller
 from typing import Any, NamedTuple
 
+from poisonpolicy.brokers.marks import (
+    ATTEMPTS,
+    CRASHES,
+    DEAD_AT,
+    ERROR,
+    FIRST_FAILED_AT,
+    ID,
+    PREFIX,
+    REASON,
+    REPLAYS,
+    time_mark,
+)
 from poisonpolicy.verdict.events import History, Reason
 
-PREFIX = "x-poison-"
-ID = PREFIX + "id"
 TOPIC = PREFIX + "topic"
 PARTITION = PREFIX + "partition"
 OFFSET = PREFIX + "offset"
 TIMESTAMP = PREFIX + "timestamp"
 GROUP = PREFIX + "group"
-ATTEMPTS = PREFIX + "attempts"
-CRASHES = PREFIX + "crashes"
-REASON = PREFIX + "reason"
-ERROR = PREFIX + "error"
-FIRST_FAILED_AT = PREFIX + "first-failed-at"
-DEAD_AT = PREFIX + "dead-at"
-REPLAYS = PREFIX + "replays"
 
 # Longer ones would crowd the request's head, and a server that refuses it would condemn the record.
 _LONGEST_ATTRIBUTE = 255
@@ -150,8 +152,8 @@ class Letter:
                 ATTEMPTS: b"%d" % self.history.attempts,
                 CRASHES: b"%d" % self.history.crashes,
                 ERROR: error.encode(),
-                FIRST_FAILED_AT: _time(first_failed_ms),
-                DEAD_AT: _time(now_ms),
+                FIRST_FAILED_AT: time_mark(first_failed_ms),
+                DEAD_AT: time_mark(now_ms),
             },
         )
 
@@ -210,8 +212,3 @@ class Letter:
                 self.number(OFFSET),
                 self.number(TIMESTAMP, -1),
             )
-
-
-def _time(milliseconds: int) -> bytes:
-    moment = datetime.fromtimestamp(milliseconds / 1000, UTC)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z").encode()

@@ -4,9 +4,9 @@ docs/messages.md describes the marks. They are a stored format: copies must open
 """
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from random import getrandbits
 
+from poisonpolicy.brokers import marks as shared
 from poisonpolicy.brokers.rabbitmq.frames import Delivery
 from poisonpolicy.brokers.rabbitmq.properties import (
     Fields,
@@ -20,19 +20,19 @@ from poisonpolicy.brokers.rabbitmq.properties import (
 )
 from poisonpolicy.verdict.events import History, Reason
 
-PREFIX = b"x-poison-"
-ID = PREFIX + b"id"
+PREFIX = shared.PREFIX.encode()
+ID = shared.ID.encode()
+ATTEMPTS = shared.ATTEMPTS.encode()
+CRASHES = shared.CRASHES.encode()
+REASON = shared.REASON.encode()
+ERROR = shared.ERROR.encode()
+FIRST_FAILED_AT = shared.FIRST_FAILED_AT.encode()
+DEAD_AT = shared.DEAD_AT.encode()
+REPLAYS = shared.REPLAYS.encode()
 EXCHANGE = PREFIX + b"exchange"
 ROUTING_KEY = PREFIX + b"routing-key"
-ATTEMPTS = PREFIX + b"attempts"
-CRASHES = PREFIX + b"crashes"
 BUSY_SINCE = PREFIX + b"busy-since"
 DOUBTED = PREFIX + b"doubted"
-REASON = PREFIX + b"reason"
-ERROR = PREFIX + b"error"
-FIRST_FAILED_AT = PREFIX + b"first-failed-at"
-DEAD_AT = PREFIX + b"dead-at"
-REPLAYS = PREFIX + b"replays"
 PACKED = PREFIX + b"packed"
 _ORIGINAL = PREFIX + b"original-"
 
@@ -120,7 +120,7 @@ class Letter:
     def record_failure(self, error: str, now_ms: int) -> None:
         self.marks[ERROR] = string(error.encode())
         if FIRST_FAILED_AT not in self.marks:
-            self.marks[FIRST_FAILED_AT] = _time(now_ms)
+            self.marks[FIRST_FAILED_AT] = string(shared.time_mark(now_ms))
 
     def live_copy(self, room: int) -> Copy:
         """The properties and body of a copy that a sidecar will read again. Properties must fit in `room`."""
@@ -129,7 +129,7 @@ class Letter:
 
     def dead_copy(self, reason: Reason, now_ms: int, room: int) -> Copy:
         """Any tool may read a dead letter, so where room is short our marks give way before its body does."""
-        verdict = {REASON: string(reason.encode()), DEAD_AT: _time(now_ms)}
+        verdict = {REASON: string(reason.encode()), DEAD_AT: string(shared.time_mark(now_ms))}
         marked = self._marked_properties(verdict)
         for properties in self._ever_shorter(marked, (REASON, verdict[REASON])):
             if len(properties) <= room:
@@ -210,8 +210,3 @@ class Letter:
             if moved in self.marks:
                 self.fields[field] = self.mark(moved)
         return True
-
-
-def _time(milliseconds: int) -> bytes:
-    moment = datetime.fromtimestamp(milliseconds / 1000, UTC)
-    return string(moment.isoformat(timespec="milliseconds").replace("+00:00", "Z").encode())
