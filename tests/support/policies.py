@@ -3,6 +3,7 @@
 import base64
 import re
 import urllib.request
+from functools import cached_property
 
 from poisonpolicy.sandbox.sandbox import broker_manifests
 from tests.support.management import Vhost
@@ -57,7 +58,13 @@ class Team:
         self.sandbox = sandbox
         self.kubectl = kubectl
         self.namespace = kubectl.namespace
-        self.vhost = vhost or Vhost(sandbox.rabbitmq, kubectl.namespace)
+        if vhost:
+            self.vhost = vhost
+
+    @cached_property
+    def vhost(self):
+        """Made on first use, since a sandbox may have no RabbitMQ."""
+        return Vhost(self.sandbox.rabbitmq, self.namespace)
 
     def broker(self, name="rabbitmq", access=(), **rabbitmq):
         """The Secret and the MessageBroker, not yet applied."""
