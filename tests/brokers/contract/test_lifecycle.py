@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests.support.replica import write_atomically
+from poisonpolicy.sandbox.files import write_private
 from tests.support.rig import numbered
 from tests.support.waiting import eventually
 
@@ -84,7 +84,7 @@ def test_an_edit_reaches_a_running_sidecar_and_damaged_settings_do_not(rig):
     rig.send(["ok 0"])
     rig.wait_handled(["ok 0"])
 
-    write_atomically(replica.folder / "orders/settings.json", b'{"format": 1')
+    write_private(replica.folder / "orders/settings.json", b'{"format": 1')
     eventually(lambda: replica.events("settings-unreadable"))
     rig.send(["ok 1"])
     rig.wait_handled(["ok 1"])
