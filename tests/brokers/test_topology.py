@@ -8,6 +8,7 @@ from pika.exceptions import ChannelClosedByBroker, UnroutableError
 from poisonpolicy.api.settings import SETTINGS_KEY, Settings
 from poisonpolicy.api.status import NotReadyError, Reason
 from poisonpolicy.topology.names import Names
+from poisonpolicy.topology.narrow import names_of
 from poisonpolicy.topology.planner import ignored_policies, plan, retire, teardown
 from poisonpolicy.topology.users import Users
 from tests.support.management import Vhost
@@ -313,3 +314,32 @@ async def test_teardown_removes_only_what_was_created(vhost):
         assert (await admin.observe()).claims == {}
     assert (vhost.names("queues"), vhost.names("policies"), vhost.ready("orders")) == ({"orders"}, set(), 1)
     assert {it for it in vhost.names("exchanges") if it and not it.startswith("amq.")} == {"shop"}
+
+
+async def test_a_narrow_look_shows_a_policys_own_objects_and_every_route_into_them(vhost):
+    await converge(vhost, SIDECAR | SHARED | bound("a"))
+    for exchange in ("far", "near"):
+        vhost.put("exchanges", exchange, type="fanout")
+    vhost.api("POST", "bindings", vhost.name, "e", "far", "e", "near", body={})
+    vhost.bind("near", "", "orders.dlq")
+    vhost.publish(ORDERS.exchange, ORDERS.due)
+    edited, users = policy_of("orders", {}), Users("tests", vhost.name)
+    user = users.name("default", "orders")
+
+    async with admin_of(vhost.rabbitmq, vhost.name) as admin:
+        full = await admin.observe()
+        vhost.declare("unrelated")
+
+        async def counted():
+            seen = await admin.observe_named(names_of([edited], users, ()))
+            return seen.queues[ORDERS.due].messages == 1 and seen
+
+        seen = await eventually_async(counted)
+    assert (seen.queues.keys(), seen.bindings, seen.claims) == (
+        full.queues.keys(),
+        full.bindings,
+        full.claims,
+    )
+    assert seen.exchanges.keys() == {ORDERS.exchange, "shop", "near", "far"}
+    assert (seen.users, seen.permissions) == ({user: full.users[user]}, {user: full.permissions[user]})
+    assert plan(edited, seen) == plan(edited, full)

@@ -57,7 +57,11 @@ class Backend(Protocol):
     async def survey_for_new(
         self, broker: MessageBroker, new: Sequence[PoisonPolicy], everyone: Sequence[PoisonPolicy]
     ) -> Survey | None:
-        """A quicker look that is good only to `reconcile` the `new`, none of which is evicted. Or None."""
+        """A quicker look, good only to `reconcile` the `new` and `tidy` after them, or None if none will do.
+
+        They are new or newly edited, and none is evicted. A pass may be under way, with an earlier spec of
+        theirs, which it will not `reconcile`. `everyone` includes the policies of that pass.
+        """
 
     async def count(self, outcomes: Sequence[Outcome], *, afresh: bool) -> Mapping[str, Counts]:
         """Everything but dead letters. Unless `afresh`, what was listed for an earlier count will do."""

@@ -2,7 +2,11 @@
 
 A pass takes one look at the broker and reconciles the policies that are due against it: those that changed,
 those that are not ready and, every so often, all of them, which is how drift is found.
-That look takes seconds on a broker with many policies, so a few new ones get a narrower look of their own.
+
+That look takes seconds on a broker with many policies, so a few new or edited ones are welcomed with a
+narrower look of their own, even in the middle of a pass. What the pass saw is then stale, but does no harm:
+- only a policy whose names nobody else wants is welcomed, and no pass begins until its claim is on record;
+- a policy that the pass has in hand is not welcomed, and one that was welcomed is left out of the pass.
 """
 
 import asyncio
@@ -10,17 +14,16 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from math import inf
 
 from poisonpolicy.api.broker import MessageBroker
-from poisonpolicy.api.policy import PoisonPolicy
 from poisonpolicy.api.settings import Rewind
 from poisonpolicy.api.status import STALLING, NotReadyError, Reason
 from poisonpolicy.brokers.kafka.endpoint import Endpoint
 from poisonpolicy.brokers.rabbitmq.login import Login
-from poisonpolicy.controllers.backend import Backend, Survey
+from poisonpolicy.controllers.backend import Backend, Item, Survey
 from poisonpolicy.controllers.credentials import broker_login
 from poisonpolicy.controllers.metrics import PASS_SECONDS
 from poisonpolicy.controllers.outcome import Outcome, Placed, Problem
@@ -39,13 +42,27 @@ _FIRST_RETRY_SECONDS = 0.5
 _AT_ONCE = 32
 # Hundreds of new policies take the broker minutes. Drift must not wait for them all.
 _LONGEST_PASS_SECONDS = 15
-# A narrow look is worth its requests if there are this many policies for each new one.
+# A narrow look is worth its requests if there are this many policies for each new or edited one.
 _POLICIES_FOR_A_NEWCOMER = 10
 
 # With the broker or its Secret gone, nothing can be deleted, and waiting would hang a namespace's deletion.
 _OUT_OF_REACH_FOR_GOOD = (Reason.BROKER_NOT_FOUND, Reason.SECRET_NOT_FOUND, Reason.VHOST_NOT_FOUND)
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Pass:
+    # As they were when it began.
+    items: list[Item]
+    # The uid and generation of those that it has prepared for, once it has had its look.
+    prepared: set[tuple[str, int]] = field(default_factory=set)
+    in_hand: set[Key] = field(default_factory=set)
+    # Welcomed since it began.
+    overtaken: set[Key] = field(default_factory=set)
+
+    def can_spare(self, item: Item) -> bool:
+        return (item.uid, item.generation) not in self.prepared and item.key not in self.in_hand
 
 
 class TopologyController:
@@ -63,11 +80,14 @@ class TopologyController:
         self._revisions: object = None
         self._rewinds: Mapping[str, Rewind] = {}
         self._last_backend: Backend | None = None
-        self._woken = asyncio.Event()
+        # One is for the loop, and one for whoever welcomes policies while the loop is in a pass.
+        self._woken, self._knocked = asyncio.Event(), asyncio.Event()
+        self._welcoming = asyncio.Lock()
+        self._look_wanted = False
         self._resynced_at = -inf
         self._unfinished = False
 
-    def assign(self, policies: list[Stored[PoisonPolicy]], rewinds: Mapping[str, Rewind]) -> None:
+    def assign(self, policies: list[Item], rewinds: Mapping[str, Rewind]) -> None:
         """`rewinds` are by policy uid."""
         broker = self._resources.brokers.get(self.key)
         revisions = (broker and broker.revision, [item.revision for item in policies], rewinds)
@@ -75,9 +95,12 @@ class TopologyController:
         self._policies = [item.key for item in policies]
         if revisions != self._revisions:
             self._revisions = revisions
-            self.wake()
+            self._woken.set()
+            self._knocked.set()
 
     def wake(self) -> None:
+        """Ask for a pass, though no resource has changed."""
+        self._look_wanted = True
         self._woken.set()
 
     async def run(self) -> None:
@@ -86,15 +109,14 @@ class TopologyController:
         try:
             while True:
                 self._woken.clear()
-                broker = self._resources.brokers.get(self.key)
-                items = list(filter(None, map(self._resources.policies.get, self._policies)))
+                await self._welcome(_Pass([]))
+                broker, items = self._resources.brokers.get(self.key), self._items()
                 interval = min(
                     max(_RESYNC_SECONDS, _RESYNC_SECONDS_EACH * len(items)), _LONGEST_RESYNC_SECONDS
                 )
-                with PASS_SECONDS.time():
-                    welcomed = await self._welcome(broker, items)
-                    if not welcomed or self._is_anything_due(items, interval):
-                        await self._pass(broker, items, interval)
+                if not self._is_working(broker) or self._is_anything_due(items, interval):
+                    with PASS_SECONDS.time():
+                        await self._pass_while_welcoming(broker, _Pass(items), interval)
                 if not (broker or items or self._woken.is_set()):
                     return
                 retry = min(retry * 2, interval) if self._unfinished else _FIRST_RETRY_SECONDS
@@ -107,40 +129,62 @@ class TopologyController:
             if self._last_backend:
                 await self._last_backend.close()
 
-    async def _welcome(self, broker: Stored[MessageBroker] | None, items: list[Stored[PoisonPolicy]]) -> bool:
-        """Reconcile the new policies, if they are few and a narrow look will do. Return whether it did."""
-        new = [item for item in items if item.key not in self.outcomes]
-        few = min(len(items) // _POLICIES_FOR_A_NEWCOMER, _AT_ONCE)
-        if not (broker and self.backend and 0 < len(new) <= few):
-            return False
-        if self.broker_outcome != Outcome(broker.uid, broker.generation):
-            return False
-        try:
-            admitted, refused = admit(items, broker.model)
-            if any(item.deleting or item.key in refused for item in new):
-                return False
-            survey = await self.backend.survey_for_new(broker.model, [item.model for item in new], admitted)
-        except NotReadyError:
-            # The full look will meet it too, and report it.
-            return False
-        if survey:
-            await for_each(new, lambda item: self._reconcile(item, survey, None, []), at_once=_AT_ONCE)
-        return survey is not None
+    def _items(self) -> list[Item]:
+        return list(filter(None, map(self._resources.policies.get, self._policies)))
 
-    def _is_anything_due(self, items: list[Stored[PoisonPolicy]], interval: float) -> bool:
+    def _is_working(self, broker: Stored[MessageBroker] | None) -> bool:
+        return bool(broker and self.backend and self.broker_outcome == Outcome(broker.uid, broker.generation))
+
+    def _is_anything_due(self, items: list[Item], interval: float) -> bool:
         return (
-            self._unfinished
+            self._look_wanted
+            or self._unfinished
             or time.monotonic() - self._resynced_at >= interval
             or len(self.outcomes) != len(items)
             or any(item.deleting or not self._is_in_place(item) for item in items)
         )
 
-    async def _pass(
-        self, broker: Stored[MessageBroker] | None, items: list[Stored[PoisonPolicy]], interval: float
+    async def _pass_while_welcoming(
+        self, broker: Stored[MessageBroker] | None, current: _Pass, interval: float
     ) -> None:
-        self._unfinished = False
+        async with asyncio.TaskGroup() as tasks:
+            passing = tasks.create_task(self._pass(broker, current, interval))
+            passing.add_done_callback(lambda _: self._knocked.set())
+            while not passing.done():
+                await self._knocked.wait()
+                async with self._welcoming:
+                    await self._welcome(current)
+
+    async def _welcome(self, current: _Pass) -> None:
+        """Reconcile the new and edited policies, if they are few and a narrow look will do."""
+        self._knocked.clear()
+        broker, items, backend = self._resources.brokers.get(self.key), self._items(), self.backend
+        untried = [item for item in items if not self._has_been_tried(item)]
+        if not 0 < len(untried) <= min(len(items) // _POLICIES_FOR_A_NEWCOMER, _AT_ONCE):
+            return
+        new = [it for it in untried if current.can_spare(it)]
+        if not (broker and backend and new and self._is_working(broker)):
+            return
+        # The full look will meet any error too, and report it.
+        with suppress(NotReadyError):
+            admitted, refused = admit(
+                [*{it.uid: it for it in (*current.items, *items)}.values()], broker.model
+            )
+            new = [item for item in new if not item.deleting and item.key not in refused]
+            if new and (
+                survey := await backend.survey_for_new(broker.model, [it.model for it in new], admitted)
+            ):
+                current.overtaken.update(item.key for item in new)
+                await for_each(new, lambda item: self._reconcile(item, survey, None, []), at_once=_AT_ONCE)
+                await self._tidy(survey)
+
+    async def _pass(self, broker: Stored[MessageBroker] | None, current: _Pass, interval: float) -> None:
+        self._unfinished = self._look_wanted = False
+        items = current.items
         departed = self.outcomes.keys() - {item.key for item in items}
         self.outcomes = {key: outcome for key, outcome in self.outcomes.items() if key not in departed}
+        if departed:
+            self.news.set()
         now = time.monotonic()
         try:
             survey = await self._survey(broker)
@@ -149,6 +193,9 @@ class TopologyController:
             resync = working != (self.broker_outcome, self.backend) or now - self._resynced_at >= interval
             admitted, evicted = admit(items, broker.model)
             evicted.update(await survey.evictions(admitted))
+            async with self._welcoming:
+                items = [item for item in items if item.key not in current.overtaken]
+                current.prepared = {(item.uid, item.generation) for item in items}
             changed = [
                 item for item in items if item.key in evicted or item.deleting or not self._is_in_place(item)
             ]
@@ -157,7 +204,10 @@ class TopologyController:
             first = [*changed[:_AT_ONCE], *(set(items) - set(changed) if resync else ())]
             await survey.prepare([item for item in {*first, *changed} if item.key not in evicted])
         except NotReadyError as error:
-            await self._without_broker(broker, items, error)
+            async with self._welcoming:
+                await self._without_broker(
+                    broker, [it for it in items if it.key not in current.overtaken], error
+                )
             if error.reason in _OUT_OF_REACH_FOR_GOOD and self._last_backend and departed:
                 # A namespace's deletion takes the policies, the broker and its Secret in any order.
                 with suppress(NotReadyError):
@@ -168,20 +218,32 @@ class TopologyController:
         if resync:
             self._resynced_at = now
         lost: list[NotReadyError] = []
-        due = chain(first, self._while_there_is_time(changed[_AT_ONCE:], time.monotonic()))
-        await for_each(
-            due, lambda it: self._reconcile(it, survey, evicted.get(it.key), lost), at_once=_AT_ONCE
-        )
-        if not lost:
-            try:
-                await survey.tidy(self.outcomes)
-            except NotReadyError as error:
-                log.warning("%s", error)
-                self._unfinished = True
 
-    def _while_there_is_time(
-        self, items: list[Stored[PoisonPolicy]], began: float
-    ) -> Iterator[Stored[PoisonPolicy]]:
+        async def reconcile(item: Item) -> None:
+            # Waiting here also leaves the event loop to the newcomers.
+            async with self._welcoming:
+                if item.key in current.overtaken:
+                    return
+                current.in_hand.add(item.key)
+            await self._reconcile(item, survey, evicted.get(item.key), lost)
+            current.in_hand.remove(item.key)
+            if (latest := self._resources.policies.get(item.key)) and latest.generation != item.generation:
+                self._knocked.set()
+
+        due = chain(first, self._while_there_is_time(changed[_AT_ONCE:], time.monotonic()))
+        await for_each(due, reconcile, at_once=_AT_ONCE)
+        if not lost:
+            async with self._welcoming:
+                await self._tidy(survey)
+
+    async def _tidy(self, survey: Survey) -> None:
+        try:
+            await survey.tidy(self.outcomes)
+        except NotReadyError as error:
+            log.warning("%s", error)
+            self._unfinished = True
+
+    def _while_there_is_time(self, items: list[Item], began: float) -> Iterator[Item]:
         for item in items:
             if time.monotonic() - began > _LONGEST_PASS_SECONDS:
                 self.wake()
@@ -217,7 +279,7 @@ class TopologyController:
         return KafkaBackend(self._resources, login)
 
     async def _without_broker(
-        self, broker: Stored[MessageBroker] | None, items: list[Stored[PoisonPolicy]], error: NotReadyError
+        self, broker: Stored[MessageBroker] | None, items: list[Item], error: NotReadyError
     ) -> None:
         self._unfinished = True
         if isinstance(error, KubernetesError) and self.backend:
@@ -241,7 +303,7 @@ class TopologyController:
 
     async def _reconcile(
         self,
-        item: Stored[PoisonPolicy],
+        item: Item,
         survey: Survey,
         eviction: NotReadyError | None,
         lost: list[NotReadyError],
@@ -274,11 +336,11 @@ class TopologyController:
         else:
             self._report(item, None, holds_queues=True, placed=placed)
 
-    def _has_been_tried(self, item: Stored[PoisonPolicy]) -> bool:
+    def _has_been_tried(self, item: Item) -> bool:
         outcome = self.outcomes.get(item.key)
         return outcome is not None and (outcome.uid, outcome.generation) == (item.uid, item.generation)
 
-    def _is_in_place(self, item: Stored[PoisonPolicy]) -> bool:
+    def _is_in_place(self, item: Item) -> bool:
         if not self._has_been_tried(item):
             return False
         outcome = self.outcomes[item.key]
@@ -293,7 +355,7 @@ class TopologyController:
 
     def _report(
         self,
-        item: Stored[PoisonPolicy],
+        item: Item,
         error: NotReadyError | None,
         *,
         holds_queues: bool,

@@ -33,6 +33,8 @@ class Named:
 
     queues: Collection[str]
     exchanges: Collection[str]
+    # Those of the exchanges whose own bindings, and the queues at their ends, are wanted too.
+    private_exchanges: Collection[str]
     users: Collection[str]
 
 

@@ -6,11 +6,20 @@ Objects go through the management API, which takes every name that the broker do
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from poisonpolicy.api.pauses import CAUSE_PROPERTY, QUEUE_PROPERTY, RELEASE_PROPERTY, PauseCause
 from poisonpolicy.api.status import NotReadyError, Reason
+from poisonpolicy.brokers.rabbitmq.admin_forms import (
+    body_of,
+    path_of,
+    read_binding,
+    read_claim,
+    read_policy,
+    read_queue,
+    read_user,
+)
 from poisonpolicy.brokers.rabbitmq.gauge import Gauge
 from poisonpolicy.brokers.rabbitmq.login import Login
 from poisonpolicy.brokers.rabbitmq.management import Management, NotFoundError
@@ -19,7 +28,6 @@ from poisonpolicy.topology.objects import (
     Binding,
     BrokerObject,
     BrokerPolicy,
-    Claim,
     Exchange,
     HandBack,
     Permissions,
@@ -28,12 +36,11 @@ from poisonpolicy.topology.objects import (
     Remove,
     RemoveIfIdle,
     Step,
-    User,
 )
 from poisonpolicy.topology.observed import Named, Observed
-from poisonpolicy.topology.tenancy import claim_parameter
 
-_COUNTS_QUERY = "disable_stats=true&enable_queue_totals=true&columns=name,state,messages"
+_TOTALS_QUERY = "disable_stats=true&enable_queue_totals=true"
+_COUNTS_QUERY = f"{_TOTALS_QUERY}&columns=name,state,messages"
 _QUEUE_QUERY = f"{_COUNTS_QUERY},type,arguments,durable,auto_delete,exclusive,policy"
 _CONNECTION_QUERY = "columns=user," + ",".join(
     f"client_properties.{name}" for name in (QUEUE_PROPERTY, CAUSE_PROPERTY, RELEASE_PROPERTY)
@@ -74,26 +81,9 @@ class Admin:
             return await self._observe()
 
     async def observe_named(self, named: Named) -> Observed:
-        """Those of the named objects that exist, with all claims and broker policies, and nothing else.
-
-        It costs the broker next to nothing, where a listing of thousands of queues takes it seconds.
-        """
-
-        async def existing(*path: str, names: Iterable[str]) -> list[Any]:
-            found = []
-            for name in names:
-                with suppress(NotFoundError):
-                    found.append(await self._api.call("GET", *path, name, query="disable_stats=true"))
-            return found
-
+        """A narrow look. It costs the broker little, where listing thousands of queues takes it seconds."""
         with self._expecting_rabbitmq():
-            return await self._observed(
-                queues={
-                    it["name"]: _queue(it) for it in await existing("queues", self._vhost, names=named.queues)
-                },
-                exchanges=await existing("exchanges", self._vhost, names=named.exchanges),
-                users=await existing("users", names=named.users) if self._is_administrator else None,
-            )
+            return await self._observe_named(named)
 
     @contextmanager
     def _expecting_rabbitmq(self) -> Iterator[None]:
@@ -146,7 +136,7 @@ class Admin:
         match step:
             case Put(target):
                 method = "POST" if isinstance(target, Binding) else "PUT"
-                await self._api.call(method, *self._path(target), body=self._body(target))
+                await self._api.call(method, *path_of(self._vhost, target), body=body_of(self._vhost, target))
             case Remove(target):
                 await self._remove(target)
             case RemoveIfIdle(queue):
@@ -170,32 +160,68 @@ class Admin:
         exchanges = await self._api.call(
             "GET", "exchanges", vhost, query="disable_stats=true&columns=name,type"
         )
-        return replace(
-            await self._observed(queues, exchanges, await get("users") if self._is_administrator else None),
-            bindings=frozenset(_binding(it) for it in await get("bindings", vhost) if it["source"]),
-            permissions={
-                it["user"]: Permissions(it["user"], it["configure"], it["write"], it["read"])
-                for it in (await get("vhosts", vhost, "permissions") if self._is_administrator else [])
-            },
-        )
+        users = await get("users") if self._is_administrator else None
+        permissions = await get("vhosts", vhost, "permissions") if self._is_administrator else []
+        return await self._observed(queues, exchanges, await get("bindings", vhost), users, permissions)
+
+    async def _observe_named(self, named: Named) -> Observed:
+        vhost = self._vhost
+
+        async def each(names: Iterable[str], *path: str, then: str = "") -> list[Any]:
+            """The objects of these names that exist or, with `then`, all that is listed under them."""
+            found = []
+            for name in names:
+                with suppress(NotFoundError):
+                    if then:
+                        found += await self._get(*path, name, *then.split("/"))
+                    else:
+                        found.append(await self._api.call("GET", *path, name, query=_TOTALS_QUERY))
+            return found
+
+        bindings = await each(named.private_exchanges, "exchanges", vhost, then="bindings/source")
+        bound = {it["destination"] for it in bindings if it["destination_type"] == "queue"}
+        queues = {it["name"]: read_queue(it) for it in await each({*named.queues, *bound}, "queues", vhost)}
+        bindings += await each(queues, "queues", vhost, then="bindings")
+        exchanges, asked = [], {""}
+        while upstream := {*named.exchanges, *(it["source"] for it in bindings)} - asked:
+            asked |= upstream
+            found = await each(upstream, "exchanges", vhost)
+            exchanges += found
+            bindings += await each(
+                (it["name"] for it in found), "exchanges", vhost, then="bindings/destination"
+            )
+        users = await each(named.users, "users") if self._is_administrator else None
+        permissions = await each((it["name"] for it in users or ()), "permissions", vhost)
+        return await self._observed(queues, exchanges, bindings, users, permissions)
 
     async def _queues(self, query: str) -> dict[str, Queue]:
         return {
-            it["name"]: _queue(it) for it in await self._api.call("GET", "queues", self._vhost, query=query)
+            it["name"]: read_queue(it)
+            for it in await self._api.call("GET", "queues", self._vhost, query=query)
         }
 
     async def _observed(
-        self, queues: Mapping[str, Queue], exchanges: list[Any], users: list[Any] | None
+        self,
+        queues: Mapping[str, Queue],
+        exchanges: list[Any],
+        bindings: list[Any],
+        users: list[Any] | None,
+        permissions: list[Any],
     ) -> Observed:
-        claims = filter(None, map(self._claim, await self._get("global-parameters")))
+        claims = filter(None, [read_claim(self._vhost, it) for it in await self._get("global-parameters")])
         return Observed(
             major_version=int((self.version or "4").partition(".")[0]),
             exchanges={it["name"]: Exchange(it["name"], it["type"]) for it in exchanges},
             queues=queues,
-            policies=[_policy(it) for it in await self._get("policies", self._vhost)],
-            operator_policies=[_policy(it) for it in await self._get("operator-policies", self._vhost)],
+            bindings=frozenset(read_binding(it) for it in bindings if it["source"]),
+            policies=[read_policy(it) for it in await self._get("policies", self._vhost)],
+            operator_policies=[read_policy(it) for it in await self._get("operator-policies", self._vhost)],
             claims={claim.queue: claim for claim in claims},
-            users=None if users is None else {it["name"]: _user(it) for it in users},
+            users=None if users is None else {it["name"]: read_user(it) for it in users},
+            permissions={
+                it["user"]: Permissions(it["user"], it["configure"], it["write"], it["read"])
+                for it in permissions
+            },
         )
 
     async def _sign_in(self) -> None:
@@ -224,7 +250,7 @@ class Admin:
     async def _remove(self, target: BrokerObject) -> None:
         handle = [target.handle] if isinstance(target, Binding) else []
         with suppress(NotFoundError):
-            await self._api.call("DELETE", *self._path(target), *handle)
+            await self._api.call("DELETE", *path_of(self._vhost, target), *handle)
 
     async def _hand_back(self, queue: Queue) -> None:
         """Reject each message inside the broker, so that none is decoded, copied or altered here."""
@@ -235,109 +261,8 @@ class Admin:
             "truncate": 1,
         }
         for _ in range(_HAND_BACK_BATCHES):
-            if len(await self._api.call("POST", *self._path(queue), "get", body=request)) < _HAND_BACK_BATCH:
+            if (
+                len(await self._api.call("POST", *path_of(self._vhost, queue), "get", body=request))
+                < _HAND_BACK_BATCH
+            ):
                 return
-
-    def _path(self, target: BrokerObject) -> tuple[str, ...]:
-        match target:
-            case Exchange():
-                return "exchanges", self._vhost, target.name
-            case Queue():
-                return "queues", self._vhost, target.name
-            case Binding():
-                kind = "e" if target.to_exchange else "q"
-                return "bindings", self._vhost, "e", target.source, kind, target.destination
-            case BrokerPolicy():
-                return "policies", self._vhost, target.name
-            case User():
-                return "users", target.name
-            case Permissions():
-                return "permissions", self._vhost, target.user
-            case Claim():
-                return "global-parameters", claim_parameter(self._vhost, target.queue)
-
-    def _body(self, target: BrokerObject) -> dict[str, Any]:
-        match target:
-            case Exchange():
-                return {"type": target.type, "durable": True, "arguments": target.arguments}
-            case Queue():
-                return {"durable": True, "arguments": target.arguments}
-            case Binding():
-                return {"routing_key": target.key}
-            case BrokerPolicy():
-                return {
-                    "pattern": target.pattern,
-                    "definition": target.definition,
-                    "priority": target.priority,
-                    "apply-to": target.apply_to,
-                }
-            case User():
-                return {"password": target.password, "tags": ",".join(target.tags)}
-            case Permissions():
-                return {"configure": target.configure, "write": target.write, "read": target.read}
-            case Claim():
-                value = {
-                    "vhost": self._vhost,
-                    "queue": target.queue,
-                    "deadLetterQueue": target.dead_letter_queue,
-                    "namespace": target.namespace,
-                    "policy": target.policy,
-                    "bindings": sorted(target.bindings),
-                    "created": sorted(target.created),
-                    "shape": target.shape,
-                }
-                return {"value": value}
-
-    def _claim(self, parameter: dict[str, Any]) -> Claim | None:
-        """Return None for any other global parameter."""
-        value = parameter["value"]
-        with suppress(KeyError, TypeError, ValueError):
-            if parameter["name"] == claim_parameter(self._vhost, value["queue"]):
-                return Claim(
-                    value["queue"],
-                    value["deadLetterQueue"],
-                    value["namespace"],
-                    value["policy"],
-                    frozenset((exchange, key) for exchange, key in value["bindings"]),
-                    frozenset(value["created"]),
-                    value.get("shape", ""),
-                )
-        return None
-
-
-def _queue(listed: dict[str, Any]) -> Queue:
-    # Nothing that is listed of a queue that is down can be trusted.
-    up = listed.get("state") in ("running", "idle", "flow")
-    return Queue(
-        listed["name"],
-        listed.get("type", "classic"),
-        listed.get("arguments") or {},
-        permanent=listed.get("durable", True) and not (listed.get("auto_delete") or listed.get("exclusive")),
-        messages=listed.get("messages") if up else None,
-        policy=(listed.get("policy") or "") if up else None,
-    )
-
-
-def _binding(listed: dict[str, Any]) -> Binding:
-    return Binding(
-        listed["source"],
-        listed["routing_key"],
-        listed["destination"],
-        to_exchange=listed["destination_type"] == "exchange",
-        handle=listed["properties_key"],
-    )
-
-
-def _policy(listed: dict[str, Any]) -> BrokerPolicy:
-    return BrokerPolicy(
-        listed["name"], listed["pattern"], listed["definition"], listed["priority"], listed["apply-to"]
-    )
-
-
-def _user(listed: dict[str, Any]) -> User:
-    return User(
-        listed["name"],
-        tuple(listed["tags"]),
-        password_hash=listed.get("password_hash"),
-        hash_algorithm=listed.get("hashing_algorithm", ""),
-    )

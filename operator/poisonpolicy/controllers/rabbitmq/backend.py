@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from poisonpolicy.api.broker import MessageBroker
 from poisonpolicy.api.policy import PoisonPolicy
@@ -25,7 +26,7 @@ from poisonpolicy.controllers.rabbitmq.policy import Look, Memory, reconcile, te
 from poisonpolicy.controllers.rabbitmq.tenants import evictions, orphaned_users, unused_users
 from poisonpolicy.kube.resources import Resources
 from poisonpolicy.kube.store import Key
-from poisonpolicy.topology import newcomers
+from poisonpolicy.topology import narrow
 from poisonpolicy.topology.objects import Remove, User
 from poisonpolicy.topology.users import Users
 
@@ -58,11 +59,14 @@ class RabbitMQBackend:
     async def survey_for_new(
         self, broker: MessageBroker, new: Sequence[PoisonPolicy], everyone: Sequence[PoisonPolicy]
     ) -> "_Survey | None":
-        if not newcomers.stand_alone(new, everyone):
+        if not narrow.stand_alone(new, everyone):
             return None
-        now, names = time.monotonic(), newcomers.names_of(new, self._users)
-        observed = await self._admin.observe_named(names)
-        if not newcomers.are_unknown(new, observed):
+        seen = [self._memories[it.metadata.uid].private_queues for it in new]
+        names = narrow.names_of(new, self._users, chain.from_iterable(filter(None, seen)))
+        now, observed = time.monotonic(), await self._admin.observe_named(names)
+        if not all(
+            narrow.shows_all(it, observed, self._users, before) for it, before in zip(new, seen, strict=True)
+        ):
             return None
         return _Survey(broker, Look(self._resources, self._admin, self._users, observed, now), self._memories)
 
@@ -136,7 +140,7 @@ class _Survey:
         return claim is not None and (claim.namespace, claim.policy) == item.key
 
     async def tidy(self, outcomes: Mapping[Key, Outcome]) -> None:
-        for uid in self.memories.keys() - {it.uid for it in outcomes.values()}:
+        for uid in self.memories.keys() - {it.uid for it in self.look.resources.policies}:
             del self.memories[uid]
         await _remove(self.look, unused_users(self.look, outcomes))
         if self.failure:

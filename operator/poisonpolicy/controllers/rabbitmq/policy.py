@@ -52,11 +52,13 @@ class _Calm:
 
 @dataclass(slots=True)
 class Memory:
-    """What is carried from one pass to the next. Losing it only delays a cleanup."""
+    """What is carried from one pass to the next. Losing it only delays a cleanup or an edit."""
 
     idle_since: dict[str, float] = field(default_factory=dict)
     secret: Written | None = None
     calm: _Calm | None = None
+    # As of the last look. A narrow one must ask for them, since no spec names the retired ones.
+    private_queues: tuple[str, ...] | None = None
 
 
 async def reconcile(
@@ -67,6 +69,7 @@ async def reconcile(
     if memory.calm and await _still_holds(memory.calm, item, broker, look):
         return memory.calm.username
     memory.calm = None
+    memory.private_queues = tuple(it.name for it in look.observed.private_queues[policy.queue])
     revoked: list[Step] = [Remove(it) for it in revoked_bindings(policy, broker, look.observed)]
     await _apply(item, admin, revoked)
     try:

@@ -35,7 +35,9 @@ def unused_users(look: Look, outcomes: Mapping[Key, Outcome]) -> Iterator[User]:
     """Several MessageBrokers can name one virtual host, so another's policy may still need its user."""
     for namespace, name, user in look.users.existing(look.observed):
         item, outcome = look.resources.policies.get((namespace, name)), outcomes.get((namespace, name))
-        if item and outcome and (outcome.uid, outcome.generation) == (item.uid, item.generation):
+        if item and outcome and outcome.uid == item.uid:
+            # An edit cannot undo an eviction, so it must not put off its effect either.
             evicted = outcome.problem and outcome.problem.evicts
-            if evicted or (outcome.problem is None and outcome.placed.username != user.name):
+            in_place = outcome.problem is None and outcome.generation == item.generation
+            if evicted or (in_place and outcome.placed.username != user.name):
                 yield user
