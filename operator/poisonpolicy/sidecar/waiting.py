@@ -27,9 +27,9 @@ async def is_set_within(event: asyncio.Event, seconds: float) -> bool:
     return event.is_set()
 
 
-async def until(condition: Callable[[], bool], at_most_seconds: float) -> None:
+async def until(condition: Callable[[], bool], at_most_seconds: float, every_seconds: float = 0.02) -> None:
     """Polls, so it is for what is rare."""
     loop = asyncio.get_running_loop()
     deadline = loop.time() + at_most_seconds
     while not condition() and loop.time() < deadline:
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(every_seconds)

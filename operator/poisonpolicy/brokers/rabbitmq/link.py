@@ -3,9 +3,10 @@
 import asyncio
 import random
 import ssl
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, cast
 
 import pika
@@ -70,10 +71,13 @@ class Link(asyncio.Protocol):
         self._reader = frames.FrameReader(self)
         self._confirms = Confirms()
         self._consumers: dict[bytes, Callable[[Delivery], None]] = {}
+        self._consumer_numbers = count()
         self._turn = asyncio.Lock()
         self._reply: asyncio.Future[Any] = self._loop.create_future()
-        self._unsettled: dict[int, int] = {}
-        self._acked: list[int] = []
+        # By delivery tag: the consumer and size of what we hold, and the consumer of each ack not yet sent.
+        self._unsettled: dict[int, tuple[bytes, int]] = {}
+        self._acked: dict[int, bytes] = {}
+        self._withholding = False
         self._held_bytes = 0
         self._reading = True
         self._unread_since = 0.0
@@ -129,7 +133,7 @@ class Link(asyncio.Protocol):
 
     async def consume(self, queue: str, prefetch: int, receive: Callable[[Delivery], None]) -> str:
         """Returns the consumer's tag."""
-        tag = f"poisonpolicy-{len(self._consumers)}"
+        tag = f"poisonpolicy-{next(self._consumer_numbers)}"
         self._consumers[tag.encode()] = receive
         await self._ask(lambda reply: self._channel.basic_qos(prefetch_count=prefetch, callback=reply))
         await self._ask(
@@ -139,11 +143,30 @@ class Link(asyncio.Protocol):
 
     async def cancel(self, tag: str) -> None:
         await self._ask(lambda reply: self._channel.basic_cancel(tag, reply))
+        del self._consumers[tag.encode()]
+
+    @contextmanager
+    def withholding_acks(self) -> Iterator[None]:
+        self._withholding = True
+        try:
+            yield
+        finally:
+            self._withholding = False
+            self._flush_acks()
+
+    def unacked(self, tag: str) -> int:
+        """How much of a consumer's prefetch is taken up by what has arrived."""
+        consumers = [*self._acked.values(), *(consumer for consumer, _ in self._unsettled.values())]
+        return consumers.count(tag.encode())
 
     def overdraw(self) -> None:
         """Raise the budget to what is held, so that one message at a time is read beyond it."""
         self.byte_budget = max(self.byte_budget, self._held_bytes)
         self._read()
+
+    @property
+    def bytes_received(self) -> int:
+        return int(self._connection.bytes_received)
 
     @property
     def budget_used(self) -> float:
@@ -172,8 +195,7 @@ class Link(asyncio.Protocol):
     def ack(self, tag: int) -> None:
         if not self._acked:
             self._loop.call_soon(self._flush_acks)
-        self._acked.append(tag)
-        self._release(tag)
+        self._acked[tag] = self._release(tag)
 
     def reject(self, tag: int) -> None:
         if self.is_open:
@@ -186,14 +208,17 @@ class Link(asyncio.Protocol):
 
     def keep(self, tag: int) -> None:
         """Leave it unsettled for good, and no longer count its bytes."""
-        self._held_bytes -= self._unsettled[tag]
-        self._unsettled[tag] = 0
+        consumer, size = self._unsettled[tag]
+        self._held_bytes -= size
+        self._unsettled[tag] = consumer, 0
         if not self._reading and self._held_bytes <= self.byte_budget:
             self._read()
 
     def _flush_acks(self) -> None:
         """One frame for the finished prefix and one each for the rest: a slow message holds up no other."""
-        acked, self._acked = self._acked, []
+        if self._withholding:
+            return
+        acked, self._acked = self._acked, {}
         if not acked or not self.is_open:
             return
         oldest = next(iter(self._unsettled), float("inf"))
@@ -205,7 +230,8 @@ class Link(asyncio.Protocol):
 
     def _hold(self, delivery: Delivery) -> None:
         delivery.link = self
-        self._unsettled[delivery.tag] = size = len(delivery.body) + len(delivery.properties)
+        size = len(delivery.body) + len(delivery.properties)
+        self._unsettled[delivery.tag] = delivery.consumer, size
         self._held_bytes += size
         if self._held_bytes > self.byte_budget and self._reading and self.is_open:
             self._reading = False
@@ -213,10 +239,13 @@ class Link(asyncio.Protocol):
             self._transport.pause_reading()
             self._excuse_silence()
 
-    def _release(self, tag: int) -> None:
-        self._held_bytes -= self._unsettled.pop(tag)
+    def _release(self, tag: int) -> bytes:
+        """Returns its consumer."""
+        consumer, size = self._unsettled.pop(tag)
+        self._held_bytes -= size
         if not self._reading and self._held_bytes <= self.byte_budget:
             self._read()
+        return consumer
 
     def _read(self) -> None:
         if not self._reading:

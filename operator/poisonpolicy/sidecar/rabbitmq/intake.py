@@ -12,11 +12,12 @@ from poisonpolicy.sidecar.client import UNTRIED
 from poisonpolicy.sidecar.log import now_ms
 from poisonpolicy.sidecar.rabbitmq.context import Context
 from poisonpolicy.sidecar.rabbitmq.filing import Filer
+from poisonpolicy.sidecar.rabbitmq.lookahead import MOST_LOOKAHEAD, Totals
 from poisonpolicy.sidecar.rabbitmq.subscription import Feed, Subscription
 from poisonpolicy.verdict.events import Event, Report
 
 _REDELIVERED = Report(Event.REDELIVERED)
-_MOST_PREFETCH = 65_535
+_MOST_PREFETCH = 65_535 - MOST_LOOKAHEAD
 
 
 @dataclass(slots=True)
@@ -31,6 +32,7 @@ class _Source:
 class Intake:
     def __init__(self, context: Context, link: Link, filer: Filer) -> None:
         self._context = context
+        self._link = link
         self._filer = filer
         self._judge = context.judge
         self._gate = context.pod.gate
@@ -59,6 +61,16 @@ class Intake:
     @property
     def has_waiting(self) -> bool:
         return bool(self._due.waiting or self._work.waiting)
+
+    def totals(self) -> Totals:
+        waiting = self._work.waiting
+        return Totals(
+            asyncio.get_running_loop().time(),
+            self._context.tally.handled,
+            self.received,
+            self._link.bytes_received,
+            waiting[0].delivery.tag - 1 if waiting else self.received,
+        )
 
     def hand_back(self, received_up_to: int | None = None) -> None:
         """As copies in the due queue: a nack or a closed channel would make suspects of them."""
@@ -106,8 +118,9 @@ class Intake:
         if not delivery.redelivered:
             source.redelivered_in_a_row = 0
         elif source.redelivered_in_a_row < 2 * source.prefetch:
-            # Only what a consumer had in hand can have killed it, and that comes back first. The rest of a
-            # longer run was flagged by a broker restart, and runs as usual. A killer in it comes back first.
+            # Only what an app was working on can have killed it, and that comes back first. The rest was
+            # fetched ahead, or flagged by a broker restart, and runs as usual. If a killer is among them, it
+            # comes back first the next time.
             source.redelivered_in_a_row += 1
             self._filer.hear(letter, _REDELIVERED)
             return

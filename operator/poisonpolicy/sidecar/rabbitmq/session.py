@@ -10,6 +10,7 @@ from poisonpolicy.sidecar.log import now_ms
 from poisonpolicy.sidecar.rabbitmq.context import Context
 from poisonpolicy.sidecar.rabbitmq.filing import Filer
 from poisonpolicy.sidecar.rabbitmq.intake import Intake
+from poisonpolicy.sidecar.rabbitmq.lookahead import lookahead
 from poisonpolicy.sidecar.rabbitmq.ordered import consume_in_order
 from poisonpolicy.sidecar.rabbitmq.quiet import watch_for_quiet
 from poisonpolicy.sidecar.rabbitmq.suspects import Suspects
@@ -71,7 +72,7 @@ class Session:
 
     async def _consume(self) -> None:
         intake, health = self._intake, self._context.client.health
-        subscription = intake.subscription
+        subscription, is_flowing = intake.subscription, True
         while not self._context.halted.is_set():
             await subscription.fit_to_budget()
             if health.is_up and not subscription.is_active:
@@ -80,11 +81,21 @@ class Session:
                 await subscription.cancel()
                 intake.hand_back()
             if health.is_up:
-                tick = _RESTING_TICK_SECONDS if subscription.is_steady else _TICK_SECONDS
-                await is_set_within(self._context.halted, tick)
+                is_resting = subscription.is_steady and not is_flowing
+                is_flowing = await self._follow_flow(_RESTING_TICK_SECONDS if is_resting else _TICK_SECONDS)
             else:
                 await first(health.until_up(), is_set_within(self._context.halted, _TICK_SECONDS))
         await self._wind_down()
+
+    async def _follow_flow(self, seconds: float) -> bool:
+        """Watch for so long, and fit the lookahead to what was seen. Returns whether any message came."""
+        context, subscription = self._context, self._intake.subscription
+        before = self._intake.totals()
+        if await is_set_within(context.halted, seconds):
+            return False
+        after = self._intake.totals()
+        await subscription.look_ahead(lookahead(subscription.lookahead, context.concurrency, before, after))
+        return after.received > before.received
 
     async def _sweep(self) -> None:
         """Hold nothing for long in a pause: another replica may do better, and the broker times us out."""

@@ -1,4 +1,4 @@
-"""A link's consumers, kept within its byte budget.
+"""A link's consumers, with a prefetch that is raised for a lookahead and lowered for the byte budget.
 
 Prefetch counts messages, so bytes are bounded by not reading. But the broker drops a connection that it
 cannot write to for 30 seconds, and its reply to a request comes behind every message that it has sent.
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from poisonpolicy.brokers.rabbitmq.frames import Delivery
 from poisonpolicy.brokers.rabbitmq.link import Link
+from poisonpolicy.sidecar.waiting import until
 
 T = TypeVar("T")
 
@@ -31,6 +32,8 @@ class Subscription:
         self._link = link
         self._feeds = feeds
         self._consumers: list[str] = []
+        # How many more than its prefetch the last feed may have.
+        self.lookahead = 0
         self._narrowed_to: int | None = None
         self._large_until = 0.0
         # Messages are being read past the budget to reach a reply. Each must be handed back as it arrives.
@@ -56,6 +59,25 @@ class Subscription:
             await asyncio.sleep(_IN_TRANSIT_SECONDS)
         while self._consumers:
             await self._reach_reply(self._link.cancel(self._consumers.pop()))
+        self.lookahead = 0
+
+    async def look_ahead(self, lookahead: int) -> None:
+        """A consumer's prefetch cannot be changed, so another takes its place."""
+        if lookahead == self.lookahead or self._narrowed_to or not self._consumers:
+            return
+        link, (queue, prefetch, receive) = self._link, self._feeds[-1]
+
+        def is_full() -> bool:
+            return link.unacked(self._consumers[-1]) >= prefetch + self.lookahead
+
+        # With no acks the prefetch fills up, and then nothing is on its way.
+        with link.withholding_acks():
+            await until(is_full, _IN_TRANSIT_SECONDS, every_seconds=0.001)
+            if lookahead and not is_full():
+                return
+            await self._reach_reply(link.cancel(self._consumers.pop()))
+        self._consumers.append(await self._reach_reply(link.consume(queue, prefetch + lookahead, receive)))
+        self.lookahead = lookahead
 
     async def fit_to_budget(self) -> None:
         """Cancel where the prefetch must change. `start` then asks for what fits."""
