@@ -3,25 +3,8 @@
 import json
 
 from poisonpolicy.api import settings as keys
-from tests.brokers.kafka.editing import edit_broker
+from tests.brokers.kafka.editing import edit_broker, log_in
 from tests.support.waiting import eventually
-
-
-def log_in(rig, kafka, endpoint):
-    names = rig.names()
-    kafka.allow("alice", "group", names.group, "read")
-    kafka.allow("alice", "topic", names.topic, "read")
-    kafka.allow("alice", "topic", names.replay_topic, "read")
-    kafka.allow("alice", "topic", names.dead_letter_topic, "write")
-    files = {
-        keys.USERNAME_KEY: endpoint.username,
-        keys.PASSWORD_KEY: endpoint.password,
-        keys.CA_KEY: endpoint.ca,
-        keys.CERTIFICATE_KEY: endpoint.certificate,
-        keys.PRIVATE_KEY_KEY: endpoint.private_key,
-    }
-    rig.secrets["orders"] |= {name: text.encode() for name, text in files.items() if text}
-    return edit_broker(rig, addresses=endpoint.addresses, tls=endpoint.tls, sasl=endpoint.sasl)
 
 
 def test_a_client_certificate_is_enough_to_consume_and_to_write_dead_letters(rig, kafka):
