@@ -170,7 +170,7 @@ def test_no_fresh_record_starts_while_the_most_are_waiting_for_a_retry():
         window.add(Record(offset))
     while record := window.take(FOR_EVER):
         window.put_back(record, Mark(history=History(1), not_before=5))
-    assert window.checkpoint().retrying == MOST_MARKED
+    assert (window.checkpoint().retrying, window.fresh) == (MOST_MARKED, 0)
 
     window.wake(5)
     assert MOST_MARKED in {window.take(FOR_EVER).offset for _ in range(2)}

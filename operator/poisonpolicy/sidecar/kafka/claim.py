@@ -33,6 +33,8 @@ class Claim:
     # Its fetched records are ignored; and the client has been told to fetch none.
     full: bool = False
     paused: bool = False
+    # The last that was fetched of it is its end.
+    caught_up: bool = False
 
     # For a record that has failed: the count of successes past which one must have been sent after it.
     singled_out_past: dict[int, int] = field(default_factory=dict)

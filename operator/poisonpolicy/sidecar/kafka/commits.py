@@ -19,7 +19,7 @@ from poisonpolicy.sidecar.log import now_ms
 # How long a success may go uncommitted, and the least time between two commits of the usual kind.
 _LAZY_SECONDS, _SPACING_SECONDS = 0.1, 0.01
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.02, 1
-# A lease is so many times what was used of the one before. After a crash, all of it runs one by one.
+# A lease is so many times what was used of the one before. After a crash, all of it is suspect.
 _LEASE_GROWTH = 3
 _SMALLEST_LEASE, _MOST_LEASED = 16, 2048
 _SHORTEST_METADATA = 512
@@ -95,7 +95,7 @@ class Commits:
         context = self._context
         pause, memory = context.tally.paused, context.breaker.memory
         all_changed, self._shared = self._shared != (pause, memory), (pause, memory)
-        busy = sum(bool(claim.window) for claim in self._claims.values())
+        busy = sum(bool(claim.window) or not claim.caught_up for claim in self._claims.values())
         checkpoints = {}
         for claim in self._claims.values():
             claim.single_out(context.tally.handled)

@@ -13,6 +13,8 @@ from poisonpolicy.sidecar.kafka.filing import Filer
 from poisonpolicy.sidecar.log import now_ms
 from poisonpolicy.verdict.events import Event, Report
 
+_PROGRESS_RECORDS = 32
+
 
 class Dispatcher:
     def __init__(self, context: Context, commits: Commits, filer: Filer) -> None:
@@ -30,6 +32,8 @@ class Dispatcher:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due: int | None = None
         self.on_suspect: Callable[[], None] = lambda: None
+        self.on_progress: Callable[[], None] = lambda: None
+        self._taken = 0
         self._gate.on_open.add(self.pump)
         self._client.health.on_up.add(self.pump)
         self._client.on_room = self.pump
@@ -77,6 +81,9 @@ class Dispatcher:
                 self._commits.now(claim)
             return None
         claim.started_since_commit += 1
+        self._taken += 1
+        if not self._taken % _PROGRESS_RECORDS:
+            self.on_progress()
         if letter.offset >= claim.renew_from:
             claim.renew_from = claim.leased_to
             self._commits.now(claim)

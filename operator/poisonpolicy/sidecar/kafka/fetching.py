@@ -1,4 +1,8 @@
-"""Filling the windows, each up to its share of the policy's bytes."""
+"""Filling the windows: with a small stock for the app, and never past a partition's share of the bytes.
+
+The client has one queue for all partitions. While the app is quick, leaving that queue unread holds them all
+back at no cost. Where that would last, the partitions that have enough are paused, so that the others flow.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -16,7 +20,11 @@ from poisonpolicy.sidecar.waiting import until
 from poisonpolicy.verdict.events import History
 
 _LARGEST_SHARE = 16 * 1024 * 1024
-_LARGEST_BATCH = 500
+_LARGEST_BATCH = 128
+# In records. It keeps the quickest app busy while a commit holds up the fetches.
+_STOCK, _LEAST_STOCK = 256, 32
+# An app that takes no batch in this time is slow. Half a stock then lasts until a pause is undone.
+_SLOW_SECONDS = 0.5
 # A commit waits for the fetch before it, so the likelier a commit, the shorter a fetch.
 _BUSY_SECONDS, _HOLDING_SECONDS, _IDLE_SECONDS = 0.01, 0.1, 5
 # A pause throws away what the client has fetched ahead, so a window that is nearly full gets this long first.
@@ -34,12 +42,15 @@ class Fetcher:
         self._batch = 1
         self.on_records: Callable[[Claim], None] = lambda _: None
         self.in_solo_turn: Callable[[], bool] = lambda: False
+        # Set now and then while records go to the app.
+        self.progress = asyncio.Event()
         # Partitions whose next offset the broker does not have. The client fetches them no more.
         self.astray: list[Claim] = []
 
     async def run(self) -> None:
         """Runs until it is cancelled. It is also what keeps us in the group, so it never waits for long."""
         while True:
+            await self._wait_for_demand()
             await self._regulate()
             if self.in_solo_turn():
                 await asyncio.sleep(_BUSY_SECONDS)
@@ -76,6 +87,7 @@ class Fetcher:
                 if letter.marks:
                     letter.history = History()
                 claim.window.add(letter)
+                claim.caught_up = False
                 touched[claim] = None
                 if letter.size > largest:
                     largest = letter.size
@@ -89,6 +101,7 @@ class Fetcher:
         if error.code() == KafkaError._PARTITION_EOF:
             if claim and not claim.full:
                 claim.window.end_at(offset)
+                claim.caught_up = True
                 self._commits.soon(claim)
             return True
         if error.fatal():
@@ -111,6 +124,31 @@ class Fetcher:
             and len(claim.window) < context.settings.rules.breaker_failures
         )
 
+    async def _wait_for_demand(self) -> None:
+        judge, most_spare = self._context.judge, 2 * _STOCK
+        try:
+            async with asyncio.timeout(_SLOW_SECONDS):
+                while not judge.streak and self._is_stocked():
+                    self.progress.clear()
+                    await self.progress.wait()
+        except TimeoutError:
+            most_spare = _STOCK
+        # After a failure, the next records are what tells poison from an outage.
+        if not judge.streak:
+            for claim in self._claims.values():
+                claim.full |= self._spare(claim) >= most_spare
+
+    def _is_stocked(self) -> bool:
+        """Enough can start at once, or else each partition that has more to give has some to spare."""
+        flowing = [it for it in self._claims.values() if not it.full]
+        if sum(it.window.fresh for it in flowing) >= _STOCK:
+            return True
+        behind = [self._spare(it) for it in flowing if not it.caught_up]
+        return bool(behind) and min(behind) >= max(_STOCK // len(behind), _LEAST_STOCK)
+
+    def _spare(self, claim: Claim) -> int:
+        return len(claim.window) if self._context.strict else claim.window.spare
+
     async def _regulate(self) -> None:
         claims = list(self._claims.values())
         self._share = share = min(self._context.pod.byte_budget // max(len(claims), 1), _LARGEST_SHARE)
@@ -128,7 +166,8 @@ class Fetcher:
             for claim in to_pause:
                 claim.paused = True
         for claim in claims:
-            if claim.paused and (claim.window.size <= share // 2 or self._lacks_evidence(claim)):
+            has_room = claim.window.size <= share // 2 or self._lacks_evidence(claim)
+            if claim.paused and has_room and self._spare(claim) <= _STOCK // 2:
                 # A partition that is not being fetched yet cannot be sought. It is tried again.
                 with suppress(KafkaException):
                     await self._member.resume(claim.place, claim.window.position)

@@ -24,7 +24,7 @@ Handler = Callable[[list[Place]], Coroutine[Any, Any, T]]
 
 _ASK_SECONDS = 10
 _CLOSE_SECONDS = 5
-_QUEUED_KIB = 4096
+_FETCH_BYTES = 512 * 1024
 # From 0.2 on, the client makes several polls of one, and an error in a callback does not end them.
 _LONGEST_POLL_SECONDS = 0.195
 
@@ -56,12 +56,15 @@ def _settings(context: Context) -> dict[str, Any]:
         "isolation.level": "read_committed",
         "check.crcs": True,
         "enable.metrics.push": False,
-        "queued.max.messages.kbytes": _QUEUED_KIB,
-        "queued.min.messages": 10_000,
-        "fetch.max.bytes": _QUEUED_KIB * 1024,
-        # What a partition fetches beyond its share is thrown away.
-        "max.partition.fetch.bytes": 256 * 1024,
-        "fetch.queue.backoff.ms": 10,
+        # The client fetches ahead until it has either, and then looks again after the backoff.
+        "queued.min.messages": 256,
+        "queued.max.messages.kbytes": 4096,
+        "fetch.queue.backoff.ms": 5,
+        # A broker sends the first batch whole, however large.
+        "fetch.max.bytes": _FETCH_BYTES,
+        "max.partition.fetch.bytes": _FETCH_BYTES // 2,
+        # It limits only what is produced, but the client wants it no larger than a fetch.
+        "message.max.bytes": _FETCH_BYTES,
     }
 
 

@@ -41,6 +41,7 @@ class Session:
         self._dispatcher = Dispatcher(context, commits, self._filer)
         commits.on_leased = self._filer.on_change = self._fetcher.on_records = self._dispatcher.look_at
         self._dispatcher.on_suspect = self._suspects.announced.set
+        self._dispatcher.on_progress = self._fetcher.progress.set
         self._fetcher.in_solo_turn = lambda: self._suspects.in_turn
         self._leaving = False
 

@@ -2,6 +2,9 @@
 
 A solo run is committed before it starts and withdrawn before anything else may run. So whoever finds one in a
 checkpoint knows that the record had the app to itself when its sidecar fell silent.
+
+One that has had its turn goes behind those that have not, so that an app that dies of anything spends no
+one record's crashes. But every fault makes new suspects, so after a while one success before it is enough.
 """
 
 import asyncio
@@ -19,6 +22,7 @@ from poisonpolicy.sidecar.waiting import until
 from poisonpolicy.verdict.events import Event, Report
 
 _COMMIT_SECONDS = 5
+_REPEAT_AFTER_MS = 10_000
 # The app never saw it, and it stays a suspect.
 _NOT_RUN = Report(Event.REDELIVERED)
 
@@ -30,6 +34,8 @@ class Suspects:
         self._commits = commits
         self._filer = filer
         self._flushes: set[asyncio.Task[bool]] = set()
+        # The count of successes before the latest suspect had its turn.
+        self._handled_before = context.tally.handled
         self.announced = asyncio.Event()
         self.in_turn = False
 
@@ -54,6 +60,15 @@ class Suspects:
         claims = [it for it in self._claims.values() if it.window.first_suspect and not it.closing]
         return min(claims, key=lambda claim: claim.window.first_suspect or (), default=None)
 
+    def _overdue_claim(self) -> Claim | None:
+        """The one whose repeat goes ahead of the other suspects."""
+        if self._context.tally.handled == self._handled_before:
+            return None
+        latest = now_ms() - _REPEAT_AFTER_MS
+        repeats = {it: it.window.first_repeat for it in self._claims.values() if not it.closing}
+        overdue = {claim: repeat for claim, repeat in repeats.items() if repeat and repeat[0] <= latest}
+        return min(overdue, key=overdue.__getitem__, default=None)
+
     async def _run_one(self) -> bool:
         context = self._context
         self.in_turn = True
@@ -61,12 +76,14 @@ class Suspects:
             lambda: not context.filings or context.longest_filing_seconds() > PROMPT_COPY_SECONDS,
             float("inf"),
         )
-        claim = self._next_claim()
+        overdue = self._overdue_claim()
+        claim = overdue or self._next_claim()
         if claim is None or context.judge.wait_ms(now_ms()):
             return False
-        case = Case(claim, claim.window.take_suspect())
+        case = Case(claim, claim.window.take_suspect(repeat=overdue is not None))
         claim.running += 1
         standing = claim.mark_of(case.letter).standing
+        self._handled_before = context.tally.handled
         if not case.letter.readable:
             self._filer.refuse(case)
         elif standing in UNHEARD:

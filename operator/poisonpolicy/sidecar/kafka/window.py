@@ -61,6 +61,7 @@ class Window(Generic[R]):
         self._due: deque[int] = deque()
         self._sleeping: list[tuple[int, int]] = []
         self._suspects: list[tuple[int, int]] = []
+        self._repeats: list[tuple[int, int]] = []
         self._due_goes_next = False
 
     def __len__(self) -> int:
@@ -105,6 +106,16 @@ class Window(Generic[R]):
     def has_ready(self) -> bool:
         return bool(self._due or self._fresh_may_start() or (self._doubts and self._doubts.wants_commit))
 
+    @property
+    def fresh(self) -> int:
+        """How many untried records wait for nothing but the app."""
+        return len(self._fresh) if self._fresh_may_start() else 0
+
+    @property
+    def spare(self) -> int:
+        """How many untried records would come into play before one that is fetched now."""
+        return len(self._fresh) + len(self._unread)
+
     def take(self, leased_to: int) -> R | None:
         """Retries and fresh records take turns, so that neither starves the other."""
         fresh = self._fresh_may_start() and self._fresh[0] < leased_to
@@ -125,12 +136,17 @@ class Window(Generic[R]):
 
     @property
     def first_suspect(self) -> tuple[int, int] | None:
-        """Its rank: the one that has waited longest for a solo run is lowest."""
-        return self._suspects[0] if self._suspects else None
+        """Its rank and offset. A crash that is not heard yet is lowest, and repeats come last."""
+        return self._suspects[0] if self._suspects else self.first_repeat
 
-    def take_suspect(self) -> R:
+    @property
+    def first_repeat(self) -> tuple[int, int] | None:
+        """Of the suspects that have had a turn, the earliest: the time of that turn, and its offset."""
+        return self._repeats[0] if self._repeats else None
+
+    def take_suspect(self, repeat: bool = False) -> R:
         """The caller commits a checkpoint before it runs this one."""
-        return self._hand_out(heappop(self._suspects)[1])
+        return self._hand_out(heappop(self._repeats if repeat else self._suspects or self._repeats)[1])
 
     @property
     def next_due(self) -> int | None:
@@ -239,7 +255,8 @@ class Window(Generic[R]):
         if mark := self.marks.get(offset):
             record.history = mark.history
             rank = -1 if mark.standing in UNHEARD else mark.not_before or 0
-            heappush(self._sleeping if mark.standing is Standing.WAITING else self._suspects, (rank, offset))
+            suspects = self._repeats if rank > 0 else self._suspects
+            heappush(self._sleeping if mark.standing is Standing.WAITING else suspects, (rank, offset))
         elif offset >= self._suspect_end:
             heappush(self._fresh, offset)
         elif self._doubts is None:
