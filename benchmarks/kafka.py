@@ -3,9 +3,12 @@
 The method is that of `sidecar`: a filled topic is drained into nginx, and a run counts only if nginx's log
 has every record. Records are 1 KiB with 4 headers and one of 1,000 keys, and both consumers have 32 in
 flight, over 6 partitions with no ordering. The plain consumer commits after each batch of up to 2,000.
+The sidecar also runs under `Strict`, its default, which has one record of each partition in flight.
 
 For the orderings there is one partition, 64 may be in flight, and nginx takes 10 ms over each record.
 Start-up and idle CPU are measured as in `footprint`, on a broker that lets a new group begin at once.
+
+Then, once, one sidecar drains a backlog of 1,000,000 records, and its RSS is read after each tenth.
 """
 
 import sys
@@ -15,17 +18,27 @@ from itertools import count
 
 from benchmarks.footprint import start_and_idle
 from benchmarks.support.contenders import SIDECAR, Forwarder
-from benchmarks.support.figures import print_results, ratio
-from benchmarks.support.forwarding import CPU, RATE, drain
+from benchmarks.support.figures import number, print_results, print_table, ratio
+from benchmarks.support.forwarding import (
+    CPU,
+    LONGEST_RUN_SECONDS,
+    RATE,
+    drain,
+    rss_mib,
+    running,
+    wait_for_all,
+)
 from benchmarks.support.nginx import NUMBER_DIGITS, open_nginx
 from poisonpolicy.sandbox.kafka import Kafka
 from tests.support.kafka_rig import KafkaRig
 from tests.support.programs import KAFKA_VERSION
 from tests.support.replica import Container
+from tests.support.waiting import eventually
 
 PLAIN = "aiokafka and aiohttp"
 KEYS = 1000
 HANDLER_MS = 10
+LONG_RUN_RECORDS = 1_000_000
 _RUNS = count()
 
 
@@ -39,11 +52,11 @@ class Shape:
 
     def publish(self, rig, numbers):
         producer, topic = rig.producer(), rig.names().topic
-        for number in numbers:
-            headers = {"number": f"{number:0{NUMBER_DIGITS}}", "kind": self.kind}
+        for serial in numbers:
+            headers = {"number": f"{serial:0{NUMBER_DIGITS}}", "kind": self.kind}
             headers |= {f"extra-{index}": f"some-value-{index}" for index in range(2)}
-            producer.produce(topic, b"x" * 1024, f"key-{number % KEYS}", headers=headers)
-            if number % 10_000 == 0:
+            producer.produce(topic, b"x" * 1024, f"key-{serial % KEYS}", headers=headers)
+            if serial % 10_000 == 0:
                 producer.flush(120)
         assert producer.flush(120) == 0
 
@@ -72,6 +85,20 @@ def plain(rig, app_port, shape):
 CONTENDERS = {SIDECAR: sidecar, PLAIN: plain}
 
 
+def rss_by_tenths(bench, staged):
+    """Returns the sidecar's RSS by the number of records that it has handled."""
+    tenth, readings = bench.scaled(LONG_RUN_RECORDS // 10, at_least=100), {}
+    with staged(bench, sidecar, Shape()) as (rig, nginx, forwarder):
+        Shape().publish(rig, numbers := range(10 * tenth))
+        with running(forwarder) as pid:
+            for end in range(tenth, 11 * tenth, tenth):
+                eventually(lambda end=end: nginx.done >= end, LONGEST_RUN_SECONDS)
+                forwarder.scrape()
+                readings[end] = rss_mib(pid)
+            wait_for_all(nginx, numbers)
+    return readings
+
+
 def run(bench):
     kafka = bench.servers.enter_context(Kafka(bench.folder / "kafka", version=KAFKA_VERSION, jvm=["-Xmx1g"]))
 
@@ -89,7 +116,9 @@ def run(bench):
             shape.publish(rig, numbers)
             return drain(forwarder, nginx, numbers)
 
-    found = bench.in_turn(CONTENDERS, lambda contender, _: forward(contender, Shape()))
+    runs = {name: (contender, Shape()) for name, contender in CONTENDERS.items()}
+    runs[f"{SIDECAR}, Strict"] = sidecar, Shape(ordering="Strict")
+    found = bench.in_turn(runs, lambda each, _: forward(*each))
     print_results("Contender", found)
     print(f"\nRecords a CPU-second, sidecar to plain: {ratio(found[PLAIN], found[SIDECAR], CPU)}")
     print(f"Rate, sidecar to plain: {ratio(found[SIDECAR], found[PLAIN], RATE)}")
@@ -100,3 +129,6 @@ def run(bench):
 
     rounds = [start_and_idle(bench, CONTENDERS, Shape(), staged) for _ in range(bench.rounds)]
     print_results("Contender", {name: [results[name] for results in rounds] for name in CONTENDERS})
+
+    readings = rss_by_tenths(bench, staged)
+    print_table(["Records", *map(number, readings)], [["RSS MiB", *map(number, readings.values())]])
