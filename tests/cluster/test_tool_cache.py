@@ -1,5 +1,6 @@
-"""These download one small package from conda-forge."""
+"""Some of these download one small package from conda-forge."""
 
+import signal
 import socket
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from poisonpolicy.sandbox.errors import SandboxError
-from poisonpolicy.sandbox.tools import ensure_installed
+from poisonpolicy.sandbox.tools import cache_directory, ensure_cached, ensure_installed
 
 
 @pytest.fixture(autouse=True)
@@ -30,12 +31,18 @@ def test_concurrent_first_runs_download_once_and_a_warm_run_not_at_all(capfd):
     assert capfd.readouterr().err == ""
 
 
-def test_an_install_that_was_killed_is_done_again():
-    script = "from poisonpolicy.sandbox.tools import ensure_installed; ensure_installed('zones', 'tzdata')"
-    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as first:
-        assert any("Downloading" in line for line in first.stderr)
-        first.kill()
-    assert (install() / "share/zoneinfo/UTC").exists()
+def test_an_install_that_was_killed_halfway_is_done_again_from_nothing(cache):
+    script = (
+        "import os, signal; from poisonpolicy.sandbox.tools import ensure_cached\n"
+        "def fill(prefix): (prefix / 'half').mkdir(parents=True); os.kill(os.getpid(), signal.SIGKILL)\n"
+        "ensure_cached('tool', 'recipe', fill)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert list(cache.glob("*/half"))
+
+    prefix = ensure_cached("tool", "recipe", lambda prefix: (prefix / "whole").mkdir(parents=True))
+
+    assert [path.name for path in prefix.glob("[!.]*")] == ["whole"]
 
 
 def test_without_a_network_the_error_says_so(monkeypatch):
@@ -60,3 +67,10 @@ def test_a_cache_whose_path_has_a_space_is_refused_before_any_download(cache, mo
     with pytest.raises(SandboxError, match="a path with no spaces"):
         install()
     assert not cache.exists()
+
+
+def test_a_relative_cache_is_found_by_servers_that_run_in_other_directories(tmp_path, monkeypatch):
+    monkeypatch.delenv("POISONPOLICY_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", "caches")
+    monkeypatch.chdir(tmp_path)
+    assert cache_directory() == tmp_path / "caches/poisonpolicy"

@@ -29,10 +29,12 @@ _PROJECT = """<project>
 
 @cache
 def ensure_java() -> Path:
+    """The program itself: a version manager's shim would not work in Kafka's bare environment."""
     if found := shutil.which("java"):
-        banner = subprocess.run([found, "-version"], capture_output=True, text=True).stderr
-        if (version := re.search(r'version "(\d+)', banner)) and int(version[1]) >= _OLDEST_JAVA:
-            return Path(found)
+        said = subprocess.run([found, "-XshowSettings:properties", "-version"], capture_output=True).stderr
+        properties = dict(re.findall(r"(?m)^ +(\S+) = (.*)$", os.fsdecode(said)))
+        if float(properties.get("java.specification.version", 0)) >= _OLDEST_JAVA:
+            return Path(properties["java.home"], "bin/java")
     return _from_conda_forge("java")
 
 
@@ -73,7 +75,9 @@ def _download(prefix: Path, artifacts: tuple[str, ...]) -> None:
     if ensure_java().is_relative_to(cache_directory()):
         environment["MAVEN_OPTS"] = f"{_trust_as_the_machine_does(prefix)} {os.environ.get('MAVEN_OPTS', '')}"
     print(f"Downloading {artifacts[0]} with Maven into {prefix}, once", file=sys.stderr)
-    command = [maven, "--batch-mode", _COPY, "-DincludeScope=runtime", "-DoutputDirectory=jars"]
+    # Not ~/.m2: Java takes the home from the password file, whatever HOME says, and it may not exist.
+    repository = f"-Dmaven.repo.local={prefix.with_name('maven')}"
+    command = [maven, "--batch-mode", repository, _COPY, "-DincludeScope=runtime", "-DoutputDirectory=jars"]
     log = prefix / "maven.log"
     with Process("Maven", command, log=log, env=environment, cwd=prefix) as download:
         if download.wait() != 0:

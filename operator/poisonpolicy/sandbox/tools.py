@@ -16,7 +16,7 @@ from poisonpolicy.sandbox.process import Process
 def cache_directory() -> Path:
     if chosen := os.environ.get("POISONPOLICY_CACHE"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "poisonpolicy"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "poisonpolicy").absolute()
 
 
 def ensure_installed(name: str, *packages: str) -> Path:
