@@ -2,12 +2,13 @@
 apiVersion: poisonpolicy.dev/v1alpha1
 kind: PoisonPolicy
 metadata:
-  name: ledger
+  name: payments
 spec:
   broker:
     name: kafka
   topic:
     name: payments
+    group: ledger
     partitions: 12
     config:
       retention.ms: 604800000

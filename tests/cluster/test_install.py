@@ -72,3 +72,9 @@ def test_one_image_setting_in_an_overlay_reaches_operator_and_sidecar(sandbox, t
 def test_the_operator_may_do_only_what_it_needs(sandbox, action, allowed):
     as_operator = (f"--kubeconfig={sandbox.operator.kubeconfig}", "--all-namespaces")
     assert sandbox.kubectl.succeeds("auth", "can-i", *action.split(), *as_operator) == allowed
+
+
+def test_no_two_examples_have_one_name_so_that_all_can_be_applied_together():
+    examples = BASE.with_name("examples").glob("*.yaml")
+    found = [identity(each) for path in examples for each in yaml.safe_load_all(path.read_bytes())]
+    assert len(set(found)) == len(found) > 1
