@@ -8,6 +8,8 @@ import argparse
 import sys
 from importlib import import_module
 
+from poisonpolicy import __version__
+
 _COMMANDS = {
     "operator": ("manager.command", "Run the controllers and the webhook."),
     "sidecar": ("sidecar.command", "Feed an app from the queues of its policies."),
@@ -21,6 +23,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         prog="poisonpolicy", description="Queue topology and poison messages, for Kubernetes."
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module, summary) in _COMMANDS.items():
         subcommand = subcommands.add_parser(name, help=summary, description=summary)
