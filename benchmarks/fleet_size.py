@@ -15,20 +15,21 @@ No pod runs. Each fleet has a new sandbox, runs once whatever `--rounds` says, a
 
 import time
 from contextlib import contextmanager
+from functools import partial
 from statistics import quantiles
 
 from benchmarks.support.admission import admitting
 from benchmarks.support.figures import print_table, spread
-from benchmarks.support.fleet import LONGEST_WAIT_SECONDS, manifests, open_fleet
+from benchmarks.support.fleet import LONGEST_WAIT_SECONDS, RabbitMQFleet, manifests, open_fleet
 from benchmarks.support.forwarding import cpu_seconds, peak_rss_mib
-from poisonpolicy.sandbox.process import LOOPBACK
 from tests.support.audit import AuditLog
 from tests.support.policies import COUNTS
-from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
-# Policies, and whether they have a consumer.
-FLEETS = [(100, True), (1000, True), (100, False), (200, False)]
+FLEETS = [
+    *((size, "with a consumer", manifests) for size in (100, 1000)),
+    *((size, "with no consumer", partial(manifests, consumer=False)) for size in (100, 200)),
+]
 SCRAPE_SECONDS = 15
 DEAD_LETTERS, NEW_POLICIES = 20, 10
 
@@ -50,7 +51,7 @@ def applying(fleet, policies):
     sandbox = fleet.sandbox
     with (
         admitting(sandbox) as calls,
-        cpu_meter(sandbox.operator.pid, sandbox.rabbitmq.pid) as spent,
+        cpu_meter(sandbox.operator.pid, fleet.broker.pid) as spent,
     ):
         seconds = fleet.seconds_to_ready(policies)
     fleet.check()
@@ -77,7 +78,7 @@ def restarting(fleet):
 
 
 def idling(fleet):
-    operator, broker = fleet.sandbox.operator.pid, fleet.sandbox.rabbitmq.pid
+    operator, broker = fleet.sandbox.operator.pid, fleet.broker.pid
     seconds = 20 if len(fleet.policies) <= 200 else 80
     with cpu_meter(operator, broker) as spent:
         for passed in range(0, seconds, SCRAPE_SECONDS):
@@ -91,11 +92,9 @@ def idling(fleet):
     }
 
 
-def restarting_and_idling(fleet, proxy):
+def restarting_and_idling(fleet):
     sandbox = fleet.sandbox
-    url = f"http://{LOOPBACK}:{proxy.port}"
-    fleet.kubectl.patch("mb", "rabbitmq", {"spec": {"rabbitmq": {"managementUrl": url}}})
-    fleet.team.wait("rabbitmq", kind="mb")
+    fleet.prepare_to_idle()
 
     def settled():
         # A queue that was listed while it started has no count until the next listing.
@@ -103,18 +102,16 @@ def restarting_and_idling(fleet, proxy):
 
     eventually(settled, LONGEST_WAIT_SECONDS, interval=2)
     assert sandbox.operator.stop() == 0
-    audit, before = (
-        AuditLog(sandbox.control_plane.audit_log, sandbox.operator.username),
-        len(proxy.requests()),
-    )
+    audit = AuditLog(sandbox.control_plane.audit_log, sandbox.operator.username)
+    before = len(fleet.requests())
     figures = restarting(fleet) | idling(fleet)
-    methods = [method for method, _ in proxy.requests()[before:]]
-    assert methods and audit.writes(resource="leases")
+    requests = fleet.requests()[before:]
+    assert requests and audit.writes(resource="leases")
     return figures | {
         "Writes to Kubernetes, restarting and idle": [
             len(audit.writes()) - len(audit.writes(resource="leases"))
         ],
-        "Writes to the broker, restarting and idle": [len(methods) - methods.count("GET")],
+        "Writes to the broker, restarting and idle": [sum(requests)],
     }
 
 
@@ -122,7 +119,7 @@ def dead_lettering(fleet):
     confirmed_at = {}
     for manifest in fleet.policies[:: max(len(fleet.policies) // DEAD_LETTERS, 1)][:DEAD_LETTERS]:
         name = manifest["metadata"]["name"]
-        fleet.vhost.publish(f"{name}.poison", f"{name}.poison.dead")
+        fleet.dead_letter(name)
         confirmed_at[name] = time.monotonic()
         time.sleep(1)
     shown_at = fleet.watch.dead_letters_at
@@ -131,27 +128,35 @@ def dead_lettering(fleet):
     return {"A dead letter in status, s": [max(shown_at[it] - at, 0) for it, at in confirmed_at.items()]}
 
 
-def adding(fleet, consumer):
+def adding(fleet, make):
     seconds = []
     for _ in range(NEW_POLICIES):
-        seconds.append(fleet.seconds_to_ready(manifests([len(fleet.policies)], consumer=consumer)))
+        seconds.append(fleet.seconds_to_ready(make([len(fleet.policies)])))
         time.sleep(1)
     fleet.check()
     return {"One new policy Ready, s": seconds}
 
 
-def measure(bench, size, consumer):
-    with open_fleet(bench) as fleet, Proxy(fleet.sandbox.rabbitmq.management_port, recording=True) as proxy:
+def measure(bench, kind, size, make):
+    """`make` gives the manifests for some numbers."""
+    with open_fleet(bench, kind) as fleet:
         return (
-            applying(fleet, manifests(range(size), consumer=consumer))
-            | restarting_and_idling(fleet, proxy)
+            applying(fleet, make(range(size)))
+            | restarting_and_idling(fleet)
             | dead_lettering(fleet)
-            | adding(fleet, consumer)
+            | adding(fleet, make)
         )
 
 
-def run(bench):
-    fleets = [(bench.scaled(size, at_least=2), consumer) for size, consumer in FLEETS]
-    results = [measure(bench, *it) for it in fleets]
-    titles = [f"{size:,} with {'a' if consumer else 'no'} consumer" for size, consumer in fleets]
+def compare(bench, kind, fleets):
+    """Each fleet is a size, the words for its policies, and what makes them."""
+    titles, results = [], []
+    for size, words, make in fleets:
+        scaled = bench.scaled(size, at_least=2)
+        titles.append(f"{scaled:,} {words}")
+        results.append(measure(bench, kind, scaled, make))
     print_table(["Policies", *titles], [[row, *(spread(it[row]) for it in results)] for row in results[0]])
+
+
+def run(bench):
+    compare(bench, RabbitMQFleet, FLEETS)

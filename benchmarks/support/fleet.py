@@ -4,11 +4,13 @@ import json
 import subprocess
 import threading
 import time
+from abc import ABC, abstractmethod
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 
 from poisonpolicy.api.model import API_VERSION
 from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.sandbox.process import LOOPBACK
 from poisonpolicy.sandbox.sandbox import Sandbox
 from poisonpolicy.topology.objects import Binding, BrokerPolicy, Exchange, Permissions, Queue
 from poisonpolicy.topology.observed import Observed
@@ -17,6 +19,7 @@ from poisonpolicy.topology.users import Users
 from tests.support.management import Vhost
 from tests.support.policies import Team, policy
 from tests.support.programs import RABBITMQ_VERSION
+from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 NAMESPACE, VHOST = "default", "/"
@@ -105,14 +108,32 @@ class Watch:
         return max(times[name] for name in wanted)
 
 
-class Fleet:
-    def __init__(self, sandbox, watch):
-        self.sandbox = sandbox
-        self.kubectl = sandbox.kubectl.in_namespace(NAMESPACE)
-        self.vhost = Vhost(sandbox.rabbitmq, VHOST)
-        self.team = Team(sandbox, self.kubectl, self.vhost)
-        self.watch = watch
+class Fleet(ABC):
+    """`broker` is the server. What is opened on `running` is closed with the fleet."""
+
+    def __init__(self, team, broker, running):
+        self.team = team
+        self.sandbox = team.sandbox
+        self.kubectl = team.kubectl
+        self.broker = broker
+        self.watch = running.enter_context(Watch(self.kubectl, API_VERSION, "poisonpolicies"))
         self.policies = []
+
+    @abstractmethod
+    def check_broker(self):
+        """It has exactly what the policies stand for."""
+
+    @abstractmethod
+    def prepare_to_idle(self):
+        """From now on at the latest, `requests` has all that the operator asks of the broker."""
+
+    @abstractmethod
+    def requests(self):
+        """For each request so far, whether it is a write."""
+
+    @abstractmethod
+    def dead_letter(self, name):
+        """Return once the broker has confirmed one for this policy."""
 
     def wait_for_crds(self):
         """The API server holds back each new resource for 2 s while its CRD is under 5 s old."""
@@ -125,9 +146,8 @@ class Fleet:
         eventually(lambda: time.time() > newest + 6)
 
     def apply(self, resources):
-        """Server-side, which takes one request for each."""
-        listed = {"apiVersion": "v1", "kind": "List", "items": resources}
-        self.kubectl("apply", "--server-side", "--filename=-", stdin=json.dumps(listed))
+        """Server-side, one request for each. For a List, kubectl would first fetch all schemas."""
+        self.kubectl("apply", "--server-side", "--filename=-", stdin="\n".join(map(json.dumps, resources)))
 
     def seconds_to_ready(self, policies):
         """From starting kubectl until a watch has shown each as Ready."""
@@ -137,17 +157,39 @@ class Fleet:
         return self.watch.wait(self.watch.ready_at, (it["metadata"]["name"] for it in policies)) - began
 
     def check(self):
-        check_declared(self.vhost, self.policies)
+        self.check_broker()
         secrets = self.kubectl("get", "secrets", "--no-headers").count("poisonpolicy.dev/sidecar")
         assert secrets == sum("consumer" in it["spec"] for it in self.policies)
 
 
+class RabbitMQFleet(Fleet):
+    def __init__(self, folder, running):
+        sandbox = running.enter_context(Sandbox(folder, rabbitmq_version=RABBITMQ_VERSION))
+        self.vhost = Vhost(sandbox.rabbitmq, VHOST)
+        team = Team(sandbox, sandbox.kubectl.in_namespace(NAMESPACE), self.vhost)
+        super().__init__(team, sandbox.rabbitmq, running)
+        self._proxy = running.enter_context(Proxy(self.broker.management_port, recording=True))
+        self.team.wait("rabbitmq", kind="mb")
+
+    def check_broker(self):
+        check_declared(self.vhost, self.policies)
+
+    def prepare_to_idle(self):
+        url = f"http://{LOOPBACK}:{self._proxy.port}"
+        self.kubectl.patch("mb", "rabbitmq", {"spec": {"rabbitmq": {"managementUrl": url}}})
+        self.team.wait("rabbitmq", kind="mb")
+
+    def requests(self):
+        return [method != "GET" for method, _ in self._proxy.requests()]
+
+    def dead_letter(self, name):
+        self.vhost.publish(f"{name}.poison", f"{name}.poison.dead")
+
+
 @contextmanager
-def open_fleet(bench):
+def open_fleet(bench, kind=RabbitMQFleet):
     """Every run gets new servers, as a broker that has deleted thousands of queues is not like a new one."""
     with ExitStack() as running:
-        sandbox = running.enter_context(Sandbox(bench.folder / "sandbox", rabbitmq_version=RABBITMQ_VERSION))
-        fleet = Fleet(sandbox, running.enter_context(Watch(sandbox.kubectl, API_VERSION, "poisonpolicies")))
-        fleet.team.wait("rabbitmq", kind="mb")
+        fleet = kind(bench.folder / "sandbox", running)
         fleet.wait_for_crds()
         yield fleet
