@@ -121,8 +121,20 @@ def test_lint_refuses_just_the_files_that_the_cluster_refuses(kubectl, tmp_path)
 def test_lint_gives_the_verdicts_that_the_api_server_is_known_to_give_on_specs(tmp_path):
     for number, (manifest, _) in enumerate(SPECS):
         (tmp_path / f"{number}.json").write_text(json.dumps(manifest))
-    refused = {int(Path(it["file"]).stem) for it in Plugin().json("lint", "-f", tmp_path, code=1)["findings"]}
+    findings = Plugin().json("lint", "-f", tmp_path, code=1)["findings"]
+    refused = {int(Path(it["file"]).stem) for it in findings if it["severity"] == "error"}
     assert refused == {number for number, (_, field) in enumerate(SPECS) if field}
+
+
+def test_inject_changes_no_value_that_kubectl_would_read(kubectl):
+    values = ["0x52908400098527886E0F7030069857D2E4169EE7", "0b" + "1" * 65, "!!binary aGk=", "1:20", "._1"]
+    text = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: other}\ndata:\n"
+    text += "".join(f"  key{number}: {it}\n" for number, it in enumerate(values))
+    before, after = (
+        json.loads(kubectl("create", "--dry-run=server", "-ojson", "-f-", stdin=it))["data"]
+        for it in (text, Plugin()("inject", "-f", "-", stdin=text).stdout)
+    )
+    assert after == before
 
 
 def test_inject_makes_the_pod_that_the_webhook_makes(kubectl):
