@@ -1,11 +1,20 @@
 """Creating a DeadLetterAction and following it."""
 
+import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from poisonpolicy.api.sealing import OneTimeKey
-from poisonpolicy.plugin.cluster import ACTIONS, API_VERSION, POLICIES, Cluster, Object, UnreachableError
+from poisonpolicy.plugin.cluster import (
+    ACTIONS,
+    API_VERSION,
+    POLICIES,
+    Cluster,
+    NotFoundError,
+    Object,
+    UnreachableError,
+)
 from poisonpolicy.plugin.errors import PluginError
 from poisonpolicy.plugin.selection import seconds_of
 from poisonpolicy.plugin.terminal import err, line
@@ -34,13 +43,17 @@ class Action:
             "metadata": {"generateName": prefix},
             "spec": {name: value for name, value in spec.items() if value is not None},
         }
+        doubt = (
+            "The action may have been created all the same, and would then run. "
+            f"Before you try again, look for {prefix}* in kubectl get dla -n {cluster.namespace}"
+        )
         try:
             self.resource = cluster.create(ACTIONS, body)
         except UnreachableError as error:
-            raise PluginError(
-                f"{error}. The action may have been created all the same, and would then run. "
-                f"Before you try again, look for {prefix}* in kubectl get dla -n {cluster.namespace}"
-            ) from None
+            raise PluginError(f"{error}. {doubt}") from None
+        except KeyboardInterrupt:
+            err.print(line(doubt))
+            raise
         self.name: str = self.resource["metadata"]["name"]
 
     @property
@@ -49,16 +62,19 @@ class Action:
 
     def follow(self) -> Iterator[Object]:
         """Yield its status until it has finished. A replay or drop that has begun may take any time."""
+        gc.enable()
         wait, begun, active_at = _FIRST_POLL_SECONDS, False, time.monotonic()
         while True:
             time.sleep(wait)
             wait = min(1.2 * wait, _LONGEST_POLL_SECONDS)
             try:
                 self.resource = self._cluster.get(ACTIONS, self.name)
-            except UnreachableError as error:
-                if time.monotonic() - active_at > self._patience:
-                    raise PluginError(f"{error}. DeadLetterAction {self.name} may still be running") from None
-                continue
+            except NotFoundError:
+                raise PluginError(f"DeadLetterAction {self.name} was deleted while it ran") from None
+            except PluginError as error:
+                if isinstance(error, UnreachableError) and time.monotonic() - active_at <= self._patience:
+                    continue
+                raise PluginError(f"{error}. DeadLetterAction {self.name} may still be running") from None
             status = self.status
             if status["phase"] in ("Succeeded", "Failed"):
                 return

@@ -30,6 +30,10 @@ class UnreachableError(PluginError):
     """The API server gave no answer. It may yet."""
 
 
+class NotFoundError(PluginError):
+    pass
+
+
 class Cluster:
     def __init__(self, target: Target, seconds: float = 30) -> None:
         self._target = target
@@ -44,6 +48,8 @@ class Cluster:
             raise PluginError("the kubeconfig is not valid YAML") from None
         except (config.ConfigException, OSError) as error:
             raise PluginError(f"cannot use the kubeconfig: {error}") from None
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise PluginError("the kubeconfig has a malformed entry. Try kubectl config view") from None
         self.namespace = target.namespace or namespace
         self._api = ApiClient(configuration)
 
@@ -85,7 +91,7 @@ class Cluster:
     def _request(
         self, method: str, path: str, query: Object | None = None, body: Object | None = None
     ) -> Object:
-        prepared = self._api.param_serialize(
+        _, url, headers, content, _ = self._api.param_serialize(
             method,
             path,
             query_params=[*(query or {}).items()],
@@ -93,12 +99,17 @@ class Cluster:
             body=body,
             auth_settings=["BearerToken"],
         )
+        # kubectl ignores the line break that ends a token's file. The library would send it.
+        headers = {name: value.strip() for name, value in headers.items()}
         try:
-            response = self._api.call_api(*prepared, _request_timeout=self._seconds)
+            response = self._api.call_api(method, url, headers, content, _request_timeout=self._seconds)
             text = response.read()  # type: ignore[no-untyped-call]
         except (HTTPError, ApiException, OSError) as error:
             cause = getattr(error, "reason", None) or error
             raise UnreachableError(f"cannot reach {self._api.configuration.host}: {cause}") from None
+        except ValueError:
+            # Not its text, which quotes the token.
+            raise PluginError("the kubeconfig's token has a character that cannot be sent") from None
         try:
             reply = dict(json.loads(text))
         except (ValueError, TypeError):
@@ -108,6 +119,8 @@ class Cluster:
         if response.status == 404 and not reply.get("details"):
             raise PluginError("this cluster lacks poisonpolicy's CRDs. Check the context, or install them")
         message = reply.get("message") or f"the API server answered {response.status} {response.reason}"
+        if response.status == 404:
+            raise NotFoundError(message)
         if response.status == 403 and method == "POST":
             message += ". Reading or moving dead letters needs the role poisonpolicy-on-call"
         raise (UnreachableError if response.status >= 500 or response.status == 429 else PluginError)(message)

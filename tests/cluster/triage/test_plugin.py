@@ -184,3 +184,19 @@ def test_the_cluster_and_namespace_are_chosen_as_kubectl_does(rig, kubectl, pois
     assert completions("p") == ["peek", "plan"]
     assert completions("replay", "--ra") == ["--rate"]
     assert completions("why", "-n", kubectl.namespace, "") == ["orders"]
+
+
+def test_a_token_file_may_end_in_a_line_break_and_a_bad_one_is_never_shown(kubectl, poison, tmp_path):
+    config = json.loads(kubectl.kubeconfig.read_text())
+    (user,) = config["users"]
+    token, user["user"] = user["user"]["token"], {"tokenFile": "token"}
+    (tmp_path / "config").write_text(json.dumps(config))
+    poison = poison.using(kubeconfig=tmp_path / "config")
+    (tmp_path / "token").write_text(f"{token}\n")
+    assert poison.json("status")["items"] == []
+
+    (tmp_path / "token").write_text(f"{token}\n{token}")
+    refusal = poison("status", code=1).stderr
+    assert "cannot be sent" in refusal and token not in refusal
+    (tmp_path / "config").write_text(json.dumps(config | {"contexts": ["sandbox"]}))
+    assert "malformed" in poison("status", code=1).stderr
