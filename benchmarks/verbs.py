@@ -2,7 +2,8 @@
 
 Each verb is a whole process, run at three sizes. Its cost is the CPU time of the plugin and the operator, and
 its answer is checked. Start-up would hide growth, so the last columns give the cost of each further item from
-one size to the next: a verb grows faster than its input if the second is well above the first.
+one size to the next: a verb grows faster than its input if the second is well above the first. Start-up
+varies by some 40 ms, so each step is large enough to cost several times that.
 
 Dead letters have 1 KiB. The replay takes one in ten, scattered, so at the larger sizes both brokers
 rotate the rest. The many policies name a broker that does not exist, as no verb's work depends on their
@@ -24,7 +25,8 @@ from poisonpolicy.webhook.annotations import INJECT_LABEL
 from tests.support.policies import SIDECAR, policy
 from tests.support.waiting import eventually
 
-DEAD_LETTERS, POLICIES, BODY_BYTES = (10, 25_000, 50_000), (1, 100, 1000), 1024
+DEAD_LETTERS, BODY_BYTES = (10, 25_000, 50_000), 1024
+POLICIES_IN_FILE, POLICIES_IN_CLUSTER = (1, 1000, 5000), (1, 500, 1000)
 # To stay within four minutes.
 MOST_ROUNDS = 2
 
@@ -46,12 +48,10 @@ def cost(on_call, arguments, expected, times=1):
 def on_dead_letters(on_call, filled, size):
     rejected = len(range(0, size, REJECTED_EVERY))
     with filled(size, BODY_BYTES) as name:
-        replay = ["replay", name, "--reason=rejected"]
         commands = {
             "why": (["why", name], f"has {size:,} dead letters, with"),
             "peek": (["peek", name], f"10 of {size:,} dead letters"),
-            "replay --dry-run": ([*replay, "--dry-run"], f"Would replay {rejected:,} of"),
-            "replay": ([*replay, "--yes"], f"Replayed {rejected:,} of"),
+            "replay": (["replay", name, "--reason=rejected", "--yes"], f"Replayed {rejected:,} of"),
             "drop": (["drop", name, "--all", "--yes"], f"Dropped {size - rejected:,} of"),
         }
         return {verb: cost(on_call, *it) for verb, it in commands.items()}
@@ -72,13 +72,19 @@ def manifests(numbers):
         }
 
 
-def on_policies(on_call, file, size, one):
+def on_cluster(on_call, size, one):
     commands = {
         "status": (["status"], "many-", size),
         "status -o yaml": (["status", "-o", "yaml"], "\n    name: many-", size),
         "status POLICY": (["status", one], ": ready"),
         "why": (["why", one], "has 10 dead letters"),
         "rewind --dry-run": (["rewind", one, "--to=1h", "--dry-run"], "Nothing to rewind"),
+    }
+    return {verb: cost(on_call, *it) for verb, it in commands.items()}
+
+
+def on_file(on_call, file, size):
+    commands = {
         "lint": (["lint", "-f", file], f"0 errors in {2 * size:,} resources"),
         "plan": (["plan", "-f", file], "PoisonPolicy many-", size),
         "inject": (["inject", "-f", file], "initContainers", size),
@@ -119,9 +125,14 @@ def run(bench):
         report(title, {size: [on_dead_letters(on_call, filled, size) for _ in rounds] for size in sizes})
 
     results, file = {}, bench.folder / "policies.yaml"
+    for size in scaled(bench, POLICIES_IN_FILE):
+        file.write_text(yaml.dump_all(manifests(range(size)), Dumper=yaml.CSafeDumper))
+        results[size] = [on_file(on_call, file, size) for _ in rounds]
+    report("Policies in a file", results)
+
+    results = {}
     with on_call.kafka_policy(10, BODY_BYTES) as one:
-        for made, size in pairwise([0, *scaled(bench, POLICIES)]):
+        for made, size in pairwise([0, *scaled(bench, POLICIES_IN_CLUSTER)]):
             grow_fleet(on_call, range(made, size))
-            file.write_text(yaml.safe_dump_all(manifests(range(size))))
-            results[size] = [on_policies(on_call, file, size, one) for _ in rounds]
-    report("Policies", results)
+            results[size] = [on_cluster(on_call, size, one) for _ in rounds]
+    report("Policies in the cluster", results)

@@ -1,5 +1,6 @@
 """The command line. Each verb's module is imported only when it runs, so that --help answers at once."""
 
+import gc
 import signal
 import sys
 from collections.abc import Callable
@@ -9,8 +10,8 @@ import typer
 from typer import Argument, Option
 
 from poisonpolicy.plugin import options as flag
-from poisonpolicy.plugin.errors import PluginError
-from poisonpolicy.plugin.options import Target
+from poisonpolicy.plugin.errors import PluginError, UsageError
+from poisonpolicy.plugin.options import Criteria, Manner, Target, with_groups
 from poisonpolicy.plugin.selection import filter_of, time_of
 
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
@@ -26,111 +27,84 @@ app = typer.Typer(
 
 
 @app.command()
+@with_groups
 def status(
+    *,
     policy: Annotated[
         str | None, Argument(metavar="[POLICY]", help="One PoisonPolicy.", autocompletion=flag.policy_names)
     ] = None,
     all_namespaces: Annotated[bool, Option("--all-namespaces", "-A", help="List every namespace.")] = False,
     watch: Annotated[bool, Option("--watch", "-w", help="Keep it current, until Ctrl-C.")] = False,
     output: flag.Output = None,
-    namespace: flag.Namespace = None,
-    context: flag.KubeContext = None,
-    kubeconfig: flag.Kubeconfig = None,
+    target: Target,
 ) -> None:
     """List the policies, or draw one with its counts and problems."""
     from poisonpolicy.plugin.status import run
 
     if policy and all_namespaces:
-        raise typer.BadParameter("a policy cannot be named with --all-namespaces")
-    run(Target(namespace, context, kubeconfig), policy, all_namespaces, watch, output)
+        raise UsageError("a policy cannot be named with --all-namespaces")
+    run(target, policy, all_namespaces, watch, output)
 
 
 @app.command()
+@with_groups
 def why(
+    *,
     policy: flag.Policy,
-    ids: flag.Ids = None,
-    causes: flag.Causes = None,
-    reasons: flag.Reasons = None,
-    error: flag.ErrorText = None,
-    since: flag.Since = None,
-    until: flag.Until = None,
-    routing_key: flag.RoutingKey = None,
-    headers: flag.Headers = None,
+    criteria: Criteria,
     timeout: flag.Timeout = "1m",
     output: flag.Output = None,
-    namespace: flag.Namespace = None,
-    context: flag.KubeContext = None,
-    kubeconfig: flag.Kubeconfig = None,
+    target: Target,
 ) -> None:
     """Group the dead letters by cause."""
     from poisonpolicy.plugin.why import run
 
-    wanted = filter_of(ids, causes, reasons, error, since, until, routing_key, headers)
-    run(Target(namespace, context, kubeconfig), policy, wanted, timeout, output)
+    run(target, policy, filter_of(criteria), timeout, output)
 
 
 @app.command()
+@with_groups
 def peek(
+    *,
     policy: flag.Policy,
-    ids: flag.Ids = None,
-    causes: flag.Causes = None,
-    reasons: flag.Reasons = None,
-    error: flag.ErrorText = None,
-    since: flag.Since = None,
-    until: flag.Until = None,
-    routing_key: flag.RoutingKey = None,
-    headers: flag.Headers = None,
+    criteria: Criteria,
     limit: Annotated[int, Option(min=1, max=1000, metavar="N", help="The most to show, oldest first.")] = 10,
     full: Annotated[bool, Option("--full", help="Do not shorten long bodies.")] = False,
     timeout: flag.Timeout = "1m",
     output: flag.Output = None,
-    namespace: flag.Namespace = None,
-    context: flag.KubeContext = None,
-    kubeconfig: flag.Kubeconfig = None,
+    target: Target,
 ) -> None:
     """Show dead letters, and leave them where they are."""
     from poisonpolicy.plugin.peek import run
 
-    wanted = filter_of(ids, causes, reasons, error, since, until, routing_key, headers)
-    spec = {"policy": policy, "filter": wanted, "limit": limit}
-    run(Target(namespace, context, kubeconfig), spec, full, timeout, output)
+    run(target, {"policy": policy, "filter": filter_of(criteria), "limit": limit}, full, timeout, output)
 
 
 def _mover(action: str) -> Callable[..., None]:
+    @with_groups
     def verb(
+        *,
         policy: flag.Policy,
-        ids: flag.Ids = None,
-        causes: flag.Causes = None,
-        reasons: flag.Reasons = None,
-        error: flag.ErrorText = None,
-        since: flag.Since = None,
-        until: flag.Until = None,
-        routing_key: flag.RoutingKey = None,
-        headers: flag.Headers = None,
+        criteria: Criteria,
         everything: Annotated[bool, Option("--all", help="Every dead letter, in place of a filter.")] = False,
         limit: Annotated[
             int | None, Option(min=1, metavar="N", help="At most so many, oldest first.")
         ] = None,
         rate: Annotated[int | None, Option(min=1, metavar="N", help="At most so many a second.")] = None,
         dry_run: flag.DryRun = False,
-        yes: flag.Yes = False,
-        wait: flag.Wait = True,
-        timeout: flag.Timeout = "1m",
-        output: flag.Output = None,
-        namespace: flag.Namespace = None,
-        context: flag.KubeContext = None,
-        kubeconfig: flag.Kubeconfig = None,
+        manner: Manner,
+        target: Target,
     ) -> None:
-        from poisonpolicy.plugin.move import Manner, run
+        from poisonpolicy.plugin.move import run
 
-        wanted = filter_of(ids, causes, reasons, error, since, until, routing_key, headers)
+        wanted = filter_of(criteria)
         if everything and wanted:
-            raise typer.BadParameter("--all cannot be given together with a filter")
+            raise UsageError("--all cannot be given together with a filter")
         if action == "Drop" and not (everything or wanted):
-            raise typer.BadParameter("give a filter, or --all to delete every dead letter")
+            raise UsageError("give a filter, or --all to delete every dead letter")
         spec: dict[str, object] = {"policy": policy, "action": action, "filter": wanted, "all": everything}
         spec |= {"limit": limit, "ratePerSecond": rate, "dryRun": dry_run}
-        run(Target(namespace, context, kubeconfig), spec, Manner(not yes, wait, timeout, output))
+        run(target, spec, manner)
 
     return verb
 
@@ -140,24 +114,20 @@ app.command("drop", help="Delete dead letters for good.")(_mover("Drop"))
 
 
 @app.command()
+@with_groups
 def rewind(
+    *,
     policy: flag.Policy,
     to: Annotated[str, Option(metavar="TIME", help="How far back: 90m, 2d or 2026-05-04T03:00Z.")],
     dry_run: flag.DryRun = False,
-    yes: flag.Yes = False,
-    wait: flag.Wait = True,
-    timeout: flag.Timeout = "1m",
-    output: flag.Output = None,
-    namespace: flag.Namespace = None,
-    context: flag.KubeContext = None,
-    kubeconfig: flag.Kubeconfig = None,
+    manner: Manner,
+    target: Target,
 ) -> None:
     """Move a Kafka policy's group back in time, to process records again."""
-    from poisonpolicy.plugin.move import Manner
     from poisonpolicy.plugin.rewind import run
 
     spec = {"policy": policy, "action": "Rewind", "to": time_of(to, "--to"), "dryRun": dry_run}
-    run(Target(namespace, context, kubeconfig), spec, Manner(not yes, wait, timeout, output))
+    run(target, spec, manner)
 
 
 @app.command()
@@ -203,6 +173,9 @@ def verb_first(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
+    # A verb keeps what it reads until it exits, so the collector would only walk it, again and again. That
+    # makes each policy cost more, the more there are. What polls without end turns it back on.
+    gc.disable()
     # For a locale that lacks some of a message's characters.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # As an exception, so that a peek's action is still deleted.
@@ -211,6 +184,9 @@ def main() -> None:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         app(verb_first(sys.argv[1:]), prog_name="kubectl poison")
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
     except PluginError as error:
         from poisonpolicy.plugin.terminal import safe
 

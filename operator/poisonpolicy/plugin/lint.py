@@ -1,9 +1,12 @@
 """`lint`: what the API server would refuse, with file and line."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 
 from poisonpolicy.plugin import manifests
 from poisonpolicy.plugin.inject import injected
+from poisonpolicy.plugin.manifests import Finding, Manifest
 from poisonpolicy.plugin.options import Format
 from poisonpolicy.plugin.terminal import counted, line, show, show_data
 from poisonpolicy.plugin.validation import is_ours, validate
@@ -12,7 +15,7 @@ from poisonpolicy.plugin.validation import is_ours, validate
 def run(paths: list[str], recursive: bool, output: Format | None) -> bool:
     """Return whether everything is valid."""
     found = manifests.read(paths, recursive)
-    findings, checked = found.findings, 0
+    findings, checked = [*found.findings, *_repeats(found.manifests)], 0
     for manifest in found.manifests:
         if is_ours(manifest):
             checked += 1
@@ -40,3 +43,15 @@ def run(paths: list[str], recursive: bool, output: Format | None) -> bool:
         ]
     )
     return not errors
+
+
+def _repeats(found: list[Manifest]) -> Iterator[Finding]:
+    """Only within a folder: others may be for other clusters, or be overlays of it."""
+    first: dict[tuple[Path, str, str], Manifest] = {}
+    for manifest in filter(is_ours, found):
+        metadata = manifest.body.get("metadata")
+        if isinstance(metadata, dict) and metadata.get("name"):
+            identity = Path(manifest.file).parent, str(metadata.get("namespace") or ""), manifest.title
+            if (earlier := first.setdefault(identity, manifest)) is not manifest:
+                message = f"is also at {earlier.file}:{earlier.node.line}. Applied together, only one is kept"
+                yield manifest.finding(("metadata", "name"), message, "warning")

@@ -1,7 +1,6 @@
 """`replay` and `drop`: count, ask, and follow the action, which stays behind as a record."""
 
 import sys
-from dataclasses import dataclass
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
@@ -9,23 +8,15 @@ from rich.text import Text
 from poisonpolicy.plugin.actions import Action, StalledError, look
 from poisonpolicy.plugin.cluster import ACTIONS, Cluster, Object
 from poisonpolicy.plugin.errors import PluginError
-from poisonpolicy.plugin.options import Format, Target
+from poisonpolicy.plugin.options import Format, Manner, Target
 from poisonpolicy.plugin.terminal import counted, err, line, safe, show, show_data
 
 _DONE = {"Replay": "replayed", "Drop": "dropped"}
 
 
-@dataclass(frozen=True, slots=True)
-class Manner:
-    ask: bool
-    wait: bool
-    timeout: str
-    output: Format | None
-
-
 def run(target: Target, spec: Object, manner: Manner) -> None:
     cluster = Cluster(target)
-    if spec["dryRun"] or manner.ask:
+    if spec["dryRun"] or not manner.yes:
         counting = look(cluster, spec | {"dryRun": True}, manner.timeout)
         count = counting["status"]
         exact = count["examined"] == count["total"] or count["matched"] == spec["limit"]

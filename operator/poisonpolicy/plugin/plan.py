@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from rich.text import Text
@@ -41,7 +42,7 @@ def run(paths: list[str], recursive: bool, output: Format | None) -> None:
     if output:
         show_data({"policies": plans}, output)
     else:
-        show([text for plan in plans for text in (line(), *_described(plan))][1:])
+        show(islice((text for plan in plans for text in (line(), *_described(plan))), 1, None))
 
 
 def _topics(policy: PoisonPolicy) -> Plan:

@@ -3,8 +3,8 @@
 from poisonpolicy.plugin.actions import Action, StalledError, look
 from poisonpolicy.plugin.cluster import POLICIES, Cluster, Object
 from poisonpolicy.plugin.errors import PluginError
-from poisonpolicy.plugin.move import Manner, ask, report, report_creation, report_end
-from poisonpolicy.plugin.options import Target
+from poisonpolicy.plugin.move import ask, report, report_creation, report_end
+from poisonpolicy.plugin.options import Manner, Target
 from poisonpolicy.plugin.terminal import counted, err, line
 
 
@@ -16,7 +16,7 @@ def run(target: Target, spec: Object, manner: Manner) -> None:
             f"{name} is on RabbitMQ, which keeps no history to go back to. rewind is for Kafka. "
             f"For dead letters, use {cluster.command('replay', name)}"
         )
-    if spec["dryRun"] or manner.ask:
+    if spec["dryRun"] or not manner.yes:
         counting = look(cluster, spec | {"dryRun": True}, manner.timeout)
         count = counting["status"]
         if spec["dryRun"] or not count["matched"]:

@@ -8,6 +8,7 @@ from typing import Any
 from typer import BadParameter
 
 from poisonpolicy.api.durations import parse_duration
+from poisonpolicy.plugin.options import REASONS, Criteria
 
 Filter = dict[str, Any]
 
@@ -21,33 +22,22 @@ _FLAGS = {
     "routingKey": "--routing-key",
     "headers": "--header",
 }
-# The sidecar's, the broker's, and that of a message which says nothing of its death.
-_REASONS = ("rejected", "retries-exhausted", "crashed", "delivery-limit", "expired", "maxlen", "unknown")
 
 
-def filter_of(
-    ids: list[str] | None,
-    causes: list[str] | None,
-    reasons: list[str] | None,
-    error: str | None,
-    since: str | None,
-    until: str | None,
-    routing_key: str | None,
-    headers: list[str] | None,
-) -> Filter | None:
-    for reason in reasons or ():
-        if reason.lower().replace("_", "-") not in _REASONS:
-            raise BadParameter(f"{reason!r} is none of {', '.join(_REASONS)}", param_hint="--reason")
+def filter_of(typed: Criteria) -> Filter | None:
+    for reason in typed.reasons or ():
+        if reason.lower().replace("_", "-") not in (it.replace("_", "-") for it in REASONS):
+            raise BadParameter(f"{reason!r} is none of {', '.join(REASONS)}", param_hint="--reason")
+    headers = [dict(zip(("name", "value"), it.split("=", 1), strict=False)) for it in typed.headers or ()]
     given = {
-        "ids": ids or None,
-        "causes": causes or None,
-        "reasons": reasons or None,
-        "error": error,
-        "since": None if since is None else time_of(since, "--since"),
-        "until": None if until is None else time_of(until, "--until"),
-        "routingKey": routing_key,
-        "headers": [dict(zip(("name", "value"), it.split("=", 1), strict=False)) for it in headers or ()]
-        or None,
+        "ids": typed.ids or None,
+        "causes": typed.causes or None,
+        "reasons": typed.reasons or None,
+        "error": typed.error,
+        "since": None if typed.since is None else time_of(typed.since, "--since"),
+        "until": None if typed.until is None else time_of(typed.until, "--until"),
+        "routingKey": typed.routing_key,
+        "headers": headers or None,
     }
     return {name: value for name, value in given.items() if value is not None} or None
 

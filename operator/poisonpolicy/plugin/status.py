@@ -1,5 +1,6 @@
 """`status`: a table of policies, or a picture of one."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -51,6 +52,7 @@ def run(target: Target, name: str | None, everywhere: bool, watch: bool, output:
 
 
 def _changes(read: Callable[[], Object]) -> Iterator[Object]:
+    gc.enable()
     state = read()
     yield state
     while True:

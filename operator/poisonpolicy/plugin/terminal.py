@@ -4,15 +4,19 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.segment import Segments
 from rich.text import Text
 
 from poisonpolicy.plugin.dialect import dump_yaml
 from poisonpolicy.plugin.options import Format
 
 Cell = str | tuple[str, str]
+
+_LINES_A_WRITE = 500
 
 out = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
 err = Console(soft_wrap=True, highlight=False, markup=False, emoji=False, stderr=True)
@@ -30,25 +34,32 @@ def safe(text: str, *, lines: bool = False) -> str:
 
 def line(*parts: Cell) -> Text:
     """Each part is text, or text and its style."""
-    return Text.assemble(*((safe(it), "") if isinstance(it, str) else (safe(it[0]), it[1]) for it in parts))
+    return Text.assemble(*map(_styled, parts))
+
+
+def _styled(cell: Cell) -> tuple[str, str]:
+    return (safe(cell), "") if isinstance(cell, str) else (safe(cell[0]), cell[1])
 
 
 def columns(rows: Sequence[Sequence[Cell]], *, indent: str = "", gap: int = 3) -> list[Text]:
     """Aligned as kubectl does it: no cell is ever cut or wrapped."""
-    cells = [[line(cell) for cell in row] for row in rows]
-    widths = [max(cell_len(it.plain) for it in column) for column in zip(*cells, strict=True)]
+    cells = [[*map(_styled, row)] for row in rows]
+    widths = [max(cell_len(it) for it, _ in column) for column in zip(*cells, strict=True)]
     printed = []
     for row in cells:
         text = Text(indent)
-        for cell, width in zip(row, widths, strict=True):
-            text.append(cell).append(" " * (width + gap - cell_len(cell.plain)))
+        for (cell, style), width in zip(row, widths, strict=True):
+            text.append(cell, style).append(" " * (width + gap - cell_len(cell)))
         text.rstrip()
         printed.append(text)
     return printed
 
 
 def show(lines: Iterable[Text]) -> None:
-    out.print(Text("\n").join(lines))
+    """As they come, and as segments: rich would lay a Text out anew, which costs more than making it."""
+    rest = iter(lines)
+    while some := [*islice(rest, _LINES_A_WRITE)]:
+        out.print(Segments(segment for text in some for segment in text.render(out, end="\n")))
 
 
 def show_data(data: object, output: Format) -> None:

@@ -1,5 +1,6 @@
 """`lint`, `plan` and `inject`, which need no cluster."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -90,6 +91,16 @@ def test_lint_names_the_file_line_and_field_of_every_fault(tmp_path):
     assert "cannot read" in poison("lint", "-f", tmp_path / "absent.yaml", code=1).stderr
 
 
+def test_lint_warns_of_a_resource_that_one_folder_defines_twice(tmp_path):
+    (tmp_path / "staging").mkdir()
+    for name in ("a.yaml", "b.yaml", "staging/a.yaml"):
+        (tmp_path / name).write_text(ORDERS)
+    (tmp_path / "c.yaml").write_text(ORDERS.replace("metadata:", "metadata:\n  namespace: other"))
+    (finding,) = poison.json("lint", "-f", tmp_path)["findings"]
+    assert (finding["file"], finding["severity"]) == (str(tmp_path / "b.yaml"), "warning")
+    assert f"also at {tmp_path}/a.yaml" in finding["message"]
+
+
 def test_plan_lists_what_the_operator_would_create_however_the_file_was_saved(tmp_path):
     (plan,) = poison.json("plan", "-f", "-", stdin=f"{WORKLOADS}---\n{ORDERS}")["policies"]
     wanted = desired(PoisonPolicy.model_validate(yaml.safe_load(ORDERS)))
@@ -129,6 +140,11 @@ def test_inject_prints_nothing_if_a_workload_is_refused(change, line, cause):
     assert refused.stdout == "" and f"<stdin>:{line}: error" in refused.stderr and cause in refused.stderr
 
 
+def test_json_is_read_with_the_escapes_that_yaml_lacks():
+    document = {"note": "paid \U0001f4b6", "escaped": r"\ud83d\udcb6"}
+    assert [it.value for it in Parser(json.dumps(document)).documents()] == [document]
+
+
 TEXTS = st.text(max_size=8) | st.text("0123456789eEoxyn~.-_:+", max_size=5)
 
 
@@ -144,13 +160,22 @@ def test_what_is_written_reads_back_the_same_for_kubectl_and_for_pyyaml(document
         ("- " * 200 + "x", "nests"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "more than"),
         ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} {{k: *a{n}}}\n" for n in range(200)), "nests"),
+        # Never closed, so a limit that is checked at the end would come too late.
+        ("a: &a [" + "x, " * 2000 + "]\nb: [" + "*a, " * 2000, "1,000,000 values"),
+        ("a: &a {k: [" + "x, " * 2000 + "]}\nb:\n" + "  <<: *a\n" * 2000, "1,000,000 values"),
+        (("---\na: &a " + "x" * 10_000 + "\nb: [" + "*a, " * 1000 + "]\n") * 10, "64 MiB"),
+        ("{a: 1}\n{a: 2}", "--- between"),
+        ("a: !!binary x", "base64"),
         ("a: &a [*a]", "no anchor"),
         ("name: {{ .Values.name }}", "template"),
         ("a:\n\tb: c", "tab"),
         ("a:\xa0b\nc: d", "Line 1 has a no-break space"),
         ("a: b\nc: \0", "control characters"),
     ],
-    ids=["deep", "aliases", "chain", "cycle", "template", "tab", "no-break space", "binary"],
+    ids=[
+        *("deep", "aliases", "chain", "open list", "merges", "long text", "stream", "not base64", "cycle"),
+        *("template", "tab", "no-break space", "binary"),
+    ],
 )
 def test_yaml_that_cannot_be_a_manifest_is_refused_with_its_cause(text, cause):
     with pytest.raises(DialectError, match=cause):
@@ -231,4 +256,5 @@ def test_the_plugin_s_names_are_those_of_the_api():
 def test_flags_are_checked_before_any_cluster_is_asked():
     assert "time zone" in poison("why", "orders", "--since", "2026-05-04T03:00", code=2).stderr
     assert "crashed" in poison("replay", "orders", "--reason", "crash", code=2).stderr
+    assert poison("drop", "orders", code=2).stderr.startswith("error: give a filter")
     assert "no kubeconfig" in poison("why", "orders", "--since", "2d", code=1).stderr
