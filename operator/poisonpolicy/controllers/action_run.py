@@ -143,7 +143,7 @@ class ActionRun:
                 raise BlockedError("spec.publicKey is not a usable X25519 key.") from None
         verb = f"Would {spec.action.lower()}" if spec.dry_run else "Read"
         cap = f" Only the oldest {extent.examined:,} were examined." if extent.capped else ""
-        return f"{verb} {findings.matched:,} of {extent.total:,} dead letters.{cap}"
+        return f"{verb} {_share(findings.matched, extent.total)}.{cap}"
 
     async def _move(self, spec: ActionSpec) -> str:
         mover, progress = await self._persist(lambda: self._prepare(spec), self._slots.reads)
@@ -158,7 +158,7 @@ class ActionRun:
             if mover.finished or self.deleted or blocked:
                 await mover.tidy()
             self._status |= self._counts(progress)
-            done = f"{_DONE[spec.action]} {progress.processed:,} of {self._status['total']:,} dead letters."
+            done = f"{_DONE[spec.action]} {_share(progress.processed, self._status['total'])}."
             if self.deleted:
                 await self._announce("Stopped", f"{done} Then the action was deleted.")
         if mover.leftover:
@@ -296,6 +296,10 @@ def _findings(spec: ActionSpec) -> Count:
     if spec.dry_run:
         return Count(spec.limit)
     return Causes(spec.limit) if spec.summarize else Messages(spec.limit or DEFAULT_PEEKED)
+
+
+def _share(some: int, total: int) -> str:
+    return f"{some:,} of {total:,} dead letter{'' if total == 1 else 's'}"
 
 
 def _now() -> str | None:

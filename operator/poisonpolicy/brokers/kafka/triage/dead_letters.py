@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from poisonpolicy.brokers.kafka import letters
+from poisonpolicy.brokers import marks
 from poisonpolicy.brokers.kafka.letters import Copy, Letter
 from poisonpolicy.triage.record import (
     SHOWN_HEADER_BYTES,
@@ -25,8 +25,8 @@ class _Filed(Letter):
 
     def kept_copies(self, dead_at: str | None) -> Iterator[Copy]:
         """Ever shorter. Another producer's record is named after its place, so its copy must say which."""
-        if letters.ID not in self.marks:
-            time = {letters.DEAD_AT: dead_at.encode()} if dead_at else {}
+        if marks.ID not in self.marks:
+            time = {marks.DEAD_AT: dead_at.encode()} if dead_at else {}
             yield next(self._copies(dict(self.marks), time))
         yield self.same_copy()
 
@@ -38,7 +38,7 @@ class DeadLetter:
         self.letter = _Filed(record, ours=True)
         self.partition: int = record.partition()
         self.written_ms: int = record.timestamp()[1]
-        self.reason = self._mark(letters.REASON)[:255] or UNKNOWN
+        self.reason = self._mark(marks.REASON)[:255] or UNKNOWN
 
     @property
     def id(self) -> str:
@@ -46,16 +46,16 @@ class DeadLetter:
 
     @property
     def error(self) -> str:
-        return self._mark(letters.ERROR) if self.letter.readable else _UNREADABLE
+        return self._mark(marks.ERROR) if self.letter.readable else _UNREADABLE
 
     @property
     def dead_at(self) -> datetime | None:
-        return read_time(self._mark(letters.DEAD_AT)) or moment_at(self.written_ms)
+        return read_time(self._mark(marks.DEAD_AT)) or moment_at(self.written_ms)
 
     @property
     def unmarked_time_ms(self) -> int:
         """The timestamp for a copy that may have no other record of its age. Zero stands for now."""
-        return 0 if read_time(self._mark(letters.DEAD_AT)) else self.written_ms
+        return 0 if read_time(self._mark(marks.DEAD_AT)) else self.written_ms
 
     @property
     def routing_key(self) -> str:
@@ -69,7 +69,7 @@ class DeadLetter:
         return [_text(value) for its, value in self.letter.headers if its == name]
 
     def details(self) -> dict[str, Any]:
-        letter, counted = self.letter, letters.ATTEMPTS in self.letter.marks
+        letter, counted = self.letter, marks.ATTEMPTS in self.letter.marks
         shown, room = [], SHOWN_HEADER_BYTES
         for name, value in letter.headers:
             # Each also costs its brackets, which count where there are thousands.
@@ -84,8 +84,8 @@ class DeadLetter:
             "timestamp": format_time(moment_at(letter.origin.timestamp_ms)),
             "attempts": letter.history.attempts if counted else None,
             "crashes": letter.history.crashes if counted else None,
-            "replays": letter.number(letters.REPLAYS),
-            "firstFailedAt": format_time(read_time(self._mark(letters.FIRST_FAILED_AT))),
+            "replays": letter.number(marks.REPLAYS),
+            "firstFailedAt": format_time(read_time(self._mark(marks.FIRST_FAILED_AT))),
             "tombstone": letter.value is None,
             "headers": {name: _text(value) for name, value in shown},
             "headersOmitted": len(letter.headers) - len(shown),
@@ -97,7 +97,7 @@ class DeadLetter:
     def kept_copies(self) -> Iterator[Copy]:
         """None where a copy would lack its headers."""
         if self.letter.readable:
-            marked = letters.ID in self.letter.marks
+            marked = marks.ID in self.letter.marks
             yield from self.letter.kept_copies(None if marked else format_time(self.dead_at))
 
     def _mark(self, name: str) -> str:
