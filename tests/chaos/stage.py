@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from datetime import datetime
 
 from tests.chaos.ledger import Ledger
+from tests.support.replica import AppNotes
 from tests.support.waiting import eventually
 
 REPLICAS = 3
@@ -20,7 +21,7 @@ class Stage(ABC):
         self.replicas = rig.replicas
         self.ledger = Ledger()
         self._diary = rig.folder / "faults.jsonl"
-        self._read_up_to = {}
+        self._app_notes = {}
         for name, policy in policies.items():
             rig.policy(name, **policy.settings)
 
@@ -58,11 +59,7 @@ class Stage(ABC):
     def read_apps(self):
         """Enter in the ledger what the apps have written down since the last call."""
         for replica in self.replicas:
-            with (replica.folder / "calls.jsonl").open("rb") as file:
-                file.seek(self._read_up_to.setdefault(replica, 0))
-                whole_lines, newline, _ = file.read().rpartition(b"\n")
-            self._read_up_to[replica] += len(whole_lines) + len(newline)
-            for call in map(json.loads, whole_lines.splitlines()):
+            for call in self._app_notes.setdefault(replica, AppNotes(replica.folder)).new():
                 (self.ledger.handled if "handled" in call else self.ledger.called)(call["body"], call["at"])
 
     def sidecar_errors(self):

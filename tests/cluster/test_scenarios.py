@@ -1,19 +1,14 @@
 """The classic recipe's three scenarios, from `kubectl apply` to the count in status."""
 
-import json
 from itertools import pairwise
-from pathlib import Path
 
 import pika
 import pytest
 
-from poisonpolicy.sandbox.local_pod import LocalPod
-from poisonpolicy.sandbox.process import free_port
+from tests.support.local_app import LocalApp
 from tests.support.management import Vhost
-from tests.support.pods import pod
 from tests.support.waiting import eventually
 
-APP = str(Path(__file__).with_name("scenario_app.py"))
 MAX_RETRIES = 3
 MAX_CRASHES = 2
 NOT_TEXT = bytes(range(256))
@@ -27,14 +22,9 @@ class Shop:
         self.vhost = Vhost(sandbox.rabbitmq, "/")
         self.exchange = f"{kubectl.namespace}.shop"
         self.queue = f"{kubectl.namespace}.orders"
-        self.port = free_port()
-        admitted = kubectl.create(
-            pod(
-                annotations={"poisonpolicy.dev/sidecar-port": str(free_port())},
-                containers=[{"name": "app", "image": "app", "command": ["python", APP, str(self.port)]}],
-            )
-        )
-        self.pod = LocalPod(kubectl, admitted, directory)
+        self.app = LocalApp(kubectl, directory)
+        self.port = self.app.consumer["port"]
+        self.pod = self.app.pod("orders")
 
     def apply(self, backoff):
         self.kubectl.apply(f"""
@@ -58,9 +48,7 @@ class Shop:
                 channel.basic_publish(self.exchange, "order.placed", body, properties, mandatory=True)
 
     def calls(self, body):
-        *lines, _unfinished = self.pod.log("app").read_text().split("\n")
-        calls = (json.loads(line) for line in lines if line.startswith("{"))
-        return [call for call in calls if call["body"] == body.hex()]
+        return [call for call in self.app.calls() if call["body"] == body]
 
     def status(self):
         return self.kubectl.get("poisonpolicy", "orders")["status"]

@@ -7,7 +7,7 @@ from poisonpolicy.sandbox.local_pod import LocalPod
 from poisonpolicy.sandbox.process import free_port
 from tests.support.pods import pod
 
-_APP = str(Path(__file__).parents[1] / "cluster/scenario_app.py")
+_APP = str(Path(__file__).with_name("scenario_app.py"))
 
 
 class LocalApp:
@@ -28,11 +28,14 @@ class LocalApp:
         self._pod = LocalPod(self._kubectl, self._kubectl.create(manifest), self._directory)
         return self._pod
 
-    def done(self):
-        """The bodies that the app has answered with success."""
+    def calls(self):
         *lines, _unfinished = self._pod.log("app").read_text().split("\n")
         calls = (json.loads(line) for line in lines if line.startswith("{"))
-        attempts = ((bytes.fromhex(it["body"]), it["attempt"]) for it in calls)
+        return [call | {"body": bytes.fromhex(call["body"])} for call in calls]
+
+    def done(self):
+        """The bodies that the app has answered with success."""
+        attempts = ((it["body"], it["attempt"]) for it in self.calls())
         return {
             body for body, n in attempts if body.startswith(b"good") or (body.startswith(b"flaky") and n > 1)
         }

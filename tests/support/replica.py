@@ -13,16 +13,28 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from poisonpolicy.api.settings import SETTINGS_KEY, Settings
+from poisonpolicy.sandbox.files import write_private
+from poisonpolicy.sandbox.operator import POISONPOLICY
 from poisonpolicy.sandbox.process import Process, free_port, is_listening
 from tests.support.waiting import eventually
 
-SIDECAR = [sys.executable, "-m", "poisonpolicy", "sidecar"]
+SIDECAR = [*POISONPOLICY, "sidecar"]
 
 
-def write_atomically(path, content):
-    draft = path.with_name(f".{path.name}")
-    draft.write_bytes(content)
-    draft.replace(path)
+class AppNotes:
+    """What a scripted app writes down, read as it grows."""
+
+    def __init__(self, folder):
+        self._path = folder / "calls.jsonl"
+        self._path.touch()
+        self._read_up_to = 0
+
+    def new(self):
+        with self._path.open("rb") as file:
+            file.seek(self._read_up_to)
+            whole_lines, newline, _ = file.read().rpartition(b"\n")
+        self._read_up_to += len(whole_lines) + len(newline)
+        return map(json.loads, whole_lines.splitlines())
 
 
 class Container:
@@ -69,7 +81,7 @@ class Container:
 
     def _spawn(self):
         self.process = Process(self._name, self.command, log=self.log, env=self._env)
-        write_atomically(self._pid_file, b"%d" % self.process.pid)
+        write_private(self._pid_file, b"%d" % self.process.pid)
         self.starts += 1
 
     def _keep(self):
@@ -90,8 +102,7 @@ class Replica:
         self.folder = folder
         self.app_port, self.port = free_port(), free_port()
         self.addresses = addresses
-        self._calls, self._read_up_to = [], 0
-        (folder / "calls.jsonl").touch()
+        self._calls, self._app_notes = [], AppNotes(folder)
         self.mode("")
         configs = []
         for policy, secret in secrets.items():
@@ -108,7 +119,7 @@ class Replica:
         settings = replace(settings, app=replace(settings.app, port=self.app_port), broker=broker)
         (self.folder / policy).mkdir(exist_ok=True)
         for key, content in (secret | {SETTINGS_KEY: settings.to_json().encode()}).items():
-            write_atomically(self.folder / policy / key, content)
+            write_private(self.folder / policy / key, content)
 
     def start(self):
         self.app.start()
@@ -121,7 +132,7 @@ class Replica:
 
     def drain(self):
         eventually(lambda: is_listening(self.port))
-        subprocess.run([sys.executable, "-m", "poisonpolicy", "drain", "--port", str(self.port)], check=True)
+        subprocess.run([*POISONPOLICY, "drain", "--port", str(self.port)], check=True)
 
     def terminate(self):
         """The kubelet's order: the app's SIGTERM races the preStop hook, and the sidecar's comes last."""
@@ -131,14 +142,10 @@ class Replica:
         return self.sidecar.stop(grace=60)
 
     def mode(self, verb):
-        write_atomically(self.folder / "mode", verb.encode())
+        write_private(self.folder / "mode", verb)
 
     def _notes(self):
-        with (self.folder / "calls.jsonl").open("rb") as file:
-            file.seek(self._read_up_to)
-            whole_lines = file.read().rpartition(b"\n")[0]
-        self._read_up_to += len(whole_lines) + bool(whole_lines)
-        self._calls += map(json.loads, whole_lines.splitlines())
+        self._calls += self._app_notes.new()
         return self._calls
 
     def calls(self, starting=""):
