@@ -22,7 +22,10 @@ _BASIC = 60
 _PUBLISH, _RETURN, _DELIVER, _GET_OK, _GET_EMPTY, _ACK, _REJECT, _NACK = (
     _BASIC << 16 | method for method in (40, 50, 60, 71, 72, 80, 90, 120)
 )
+_TX = 90
+_COMMIT, _COMMIT_OK = (_TX << 16 | method for method in (20, 21))
 
+COMMIT_FRAME = _FRAME.pack(_METHOD, CHANNEL, 4) + _COMMIT.to_bytes(4) + _END
 FRAME_OVERHEAD = _FRAME.size + len(_END)
 PROPERTIES_OVERHEAD = _CONTENT_HEADER.size + len(_END)
 
@@ -135,7 +138,7 @@ class FrameReader:
             self._listener.on_fetched(None)
         elif method == _RETURN:
             self._begin(self._listener.on_returned, b"", data, None, at + 3 + data[at + 2])
-        else:
+        elif method != _COMMIT_OK:
             return False
         return True
 

@@ -78,6 +78,7 @@ class Link(asyncio.Protocol):
         self._unsettled: dict[int, tuple[bytes, int]] = {}
         self._acked: dict[int, bytes] = {}
         self._withholding = False
+        self._commit = b""
         self._held_bytes = 0
         self._reading = True
         self._unread_since = 0.0
@@ -145,6 +146,14 @@ class Link(asyncio.Protocol):
         await self._ask(lambda reply: self._channel.basic_cancel(tag, reply))
         del self._consumers[tag.encode()]
 
+    async def group_acks(self) -> None:
+        """Make each write of acks a transaction. For a link that never publishes, before it consumes.
+
+        Otherwise each ack that overtakes a slower message is an entry of its own in a quorum queue's log.
+        """
+        await self._ask(self._channel.tx_select)
+        self._commit = frames.COMMIT_FRAME
+
     @contextmanager
     def withholding_acks(self) -> Iterator[None]:
         self._withholding = True
@@ -199,7 +208,7 @@ class Link(asyncio.Protocol):
 
     def reject(self, tag: int) -> None:
         if self.is_open:
-            self._transport.write(frames.reject_frame(tag))
+            self._transport.write(frames.reject_frame(tag) + self._commit)
         self._release(tag)
 
     @property
@@ -226,7 +235,7 @@ class Link(asyncio.Protocol):
         settling = [frames.ack_frame(tag) for tag in acked if tag > oldest]
         if prefix:
             settling.append(frames.ack_frame(prefix, multiple=True))
-        self._transport.write(b"".join(settling))
+        self._transport.write(b"".join(settling) + self._commit)
 
     def _hold(self, delivery: Delivery) -> None:
         delivery.link = self

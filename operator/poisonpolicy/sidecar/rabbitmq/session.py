@@ -46,6 +46,7 @@ class Session:
             )
             stack.push_async_callback(link.close)
             link.byte_budget = context.pod.byte_budget
+            await link.group_acks()
             # Its own link: a fetch must not queue behind deliveries that we have stopped reading.
             solo_link = await context.dial("suspects")
             stack.push_async_callback(solo_link.close)
