@@ -68,12 +68,9 @@ def test_a_rewind_repeats_history_once(rig):
     assert rig.checkpoints()[0].rewind_serial == 5
 
 
-@pytest.mark.parametrize(
-    ("offset", "event", "first"), [(2, "records-expired", 6), (500, "partition-shrank", 6)]
-)
-def test_a_commit_outside_the_partition_is_reported_and_all_that_is_there_is_delivered(
-    rig, offset, event, first
-):
+@pytest.mark.parametrize(("offset", "event"), [(2, "records-expired"), (500, "partition-shrank")])
+def test_a_commit_outside_the_partition_is_reported_and_all_that_is_there_is_delivered(rig, offset, event):
+    first = 6
     rig.policy(ordering="Strict")
     rig.send(bodies := numbered("ok", 10))
     commit(rig, offset, "")

@@ -53,7 +53,7 @@ async def test_a_backlog_that_the_app_does_not_take_stays_on_the_broker_and_keep
             await until_claim(context, names.topic, lambda claim: claim.window)
             await asyncio.to_thread(rig.produce, ["ok replay"], names.replay_topic)
             await until_claim(context, names.replay_topic, lambda claim: claim.window)
-            assert len(context.claims[names.topic, 0].window) < 700
+            assert len(context.claims[names.topic, 0].window) < 1200
         await eventually_async(lambda: context.tally.handled > len(bodies), timeout=120)
 
     assert sorted(replica.handled()) == sorted([*bodies, "ok replay"])

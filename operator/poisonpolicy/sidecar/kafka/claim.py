@@ -8,6 +8,9 @@ from poisonpolicy.brokers.kafka.letters import Letter
 from poisonpolicy.sidecar.kafka.window import Window
 from poisonpolicy.verdict.events import History
 
+# A topic, and the number of one of its partitions.
+Place = tuple[str, int]
+
 
 @dataclass(eq=False, slots=True)
 class Claim:
@@ -40,7 +43,7 @@ class Claim:
     singled_out_past: dict[int, int] = field(default_factory=dict)
 
     @property
-    def place(self) -> tuple[str, int]:
+    def place(self) -> Place:
         return self.topic, self.partition
 
     def mark_of(self, letter: Letter) -> Mark:

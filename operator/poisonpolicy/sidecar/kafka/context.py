@@ -10,7 +10,7 @@ from poisonpolicy.api.pauses import CLIENT_ID_PREFIX, RELEASE, PauseCause
 from poisonpolicy.api.settings import Kafka, Ordering
 from poisonpolicy.sidecar.config import Config
 from poisonpolicy.sidecar.context import STUCK_SECONDS, PolicyContext
-from poisonpolicy.sidecar.kafka.claim import Case, Claim
+from poisonpolicy.sidecar.kafka.claim import Case, Claim, Place
 from poisonpolicy.sidecar.log import now_ms
 from poisonpolicy.sidecar.metrics import Tally
 from poisonpolicy.sidecar.pod import Pod
@@ -31,9 +31,9 @@ class Context(PolicyContext):
         # Who writes our checkpoints. A container that is restarted keeps its pod's name.
         self.writer = zlib.crc32(socket.gethostname().encode()), pod.started_at_ms
         # Those of the current session.
-        self.claims: dict[tuple[str, int], Claim] = {}
+        self.claims: dict[Place, Claim] = {}
         # Partitions that are ours, but whose checkpoints are of a later release.
-        self.unreadable: set[tuple[str, int]] = set()
+        self.unreadable: set[Place] = set()
         self.commits_failing_since: float | None = None
         self._complaints: dict[object, float] = {}
 

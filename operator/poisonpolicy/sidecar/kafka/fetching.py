@@ -23,6 +23,8 @@ _LARGEST_SHARE = 16 * 1024 * 1024
 _LARGEST_BATCH = 128
 # In records. It keeps the quickest app busy while a commit holds up the fetches.
 _STOCK, _LEAST_STOCK = 256, 32
+# What one partition may gather while another is short. It has room for a producer's largest usual batch.
+_MOST_SPARE = 1024
 # An app that takes no batch in this time is slow. Half a stock then lasts until a pause is undone.
 _SLOW_SECONDS = 0.5
 # A commit waits for the fetch before it, so the likelier a commit, the shorter a fetch.
@@ -125,7 +127,7 @@ class Fetcher:
         )
 
     async def _wait_for_demand(self) -> None:
-        judge, most_spare = self._context.judge, 2 * _STOCK
+        judge, most_spare = self._context.judge, _MOST_SPARE
         try:
             async with asyncio.timeout(_SLOW_SECONDS):
                 while not judge.streak and self._is_stocked():

@@ -16,10 +16,10 @@ from typing import Any, TypeVar
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 
+from poisonpolicy.sidecar.kafka.claim import Place
 from poisonpolicy.sidecar.kafka.context import Context
 
 T = TypeVar("T")
-Place = tuple[str, int]
 Handler = Callable[[list[Place]], Coroutine[Any, Any, T]]
 
 _ASK_SECONDS = 10
@@ -136,12 +136,12 @@ class Member:
     async def close(self) -> None:
         """Leave the group. It commits nothing."""
         self._closing = True
+        closed: Future[None] = Future()
 
         def close(_: object = None) -> None:
             self._jobs.put((closed, self._consumer.close))
             self._jobs.put(None)
 
-        closed: Future[None] = Future()
         # Never from within a callback.
         if self._fetching:
             self._fetching.add_done_callback(close)

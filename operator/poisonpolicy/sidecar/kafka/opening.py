@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from poisonpolicy.api.settings import EARLIEST, LATEST
 from poisonpolicy.brokers.kafka.checkpoint import Checkpoint, NewerCheckpointError, decode
+from poisonpolicy.sidecar.kafka.claim import Place
 from poisonpolicy.sidecar.kafka.context import Context
-from poisonpolicy.sidecar.kafka.member import Member, Place
+from poisonpolicy.sidecar.kafka.member import Member
 from poisonpolicy.sidecar.log import now_ms
 
 

@@ -9,14 +9,14 @@ from confluent_kafka import KafkaException
 from poisonpolicy.api.settings import EARLIEST, LATEST
 from poisonpolicy.brokers.kafka.checkpoint import PAUSE_REFRESH_MS
 from poisonpolicy.sidecar.context import COPY_SECONDS, HAND_OVER_SECONDS
-from poisonpolicy.sidecar.kafka.claim import Claim
+from poisonpolicy.sidecar.kafka.claim import Claim, Place
 from poisonpolicy.sidecar.kafka.commits import Commits
 from poisonpolicy.sidecar.kafka.context import Context
 from poisonpolicy.sidecar.kafka.dispatch import Dispatcher
 from poisonpolicy.sidecar.kafka.fetching import Fetcher
 from poisonpolicy.sidecar.kafka.filing import Filer
 from poisonpolicy.sidecar.kafka.lanes import lane_finder
-from poisonpolicy.sidecar.kafka.member import Member, Place
+from poisonpolicy.sidecar.kafka.member import Member
 from poisonpolicy.sidecar.kafka.opening import count_retrying, open_partitions
 from poisonpolicy.sidecar.kafka.suspects import Suspects
 from poisonpolicy.sidecar.kafka.window import Window
