@@ -42,14 +42,33 @@ def test_no_policy_can_use_anothers_group_or_topics_even_after_retain_and_a_rest
     team.apply("billing", "GroupClaimed")
 
 
-def test_a_policy_that_waits_for_a_group_does_not_get_it_when_the_claims_are_lost(team, guest):
+def test_a_policy_that_waits_for_a_group_does_not_get_it_when_the_claims_are_lost(team, guest, operator):
     team.grant({"namespaces": [guest.namespace], "topics": ["*"], "groups": ["*"]})
     same = {"group": guest.apply("billing")["status"]["group"]}
-    team.apply("rival", "GroupClaimed", topic=same)
+    team.connect(team.rig.endpoint, "twin")
+    team.apply("rival", "GroupClaimed", topic=same, broker="twin")
     team.delete(CLAIMS)
-    # An edit makes the operator reconcile this one alone.
-    team.apply("rival", "GroupClaimed", topic=same, maxRetries=1)
+    # An edit makes the operator look through this MessageBroker before the holder's.
+    team.apply("rival", "GroupClaimed", topic=same, broker="twin", maxRetries=1)
     guest.apply("billing", maxRetries=1)
+
+    # A new operator remembers no claims, and goes by which policies were ready.
+    team.kubectl("delete", "pp", "rival")
+    team.apply("neighbour", "GroupClaimed", topic=same)
+    operator.stop()
+    team.delete(CLAIMS)
+    operator.start()
+    team.apply("neighbour", "GroupClaimed", topic=same, maxRetries=1)
+    guest.apply("billing", maxRetries=2)
+
+
+def test_a_new_policy_among_many_is_held_to_the_same_claims(team):
+    team.kubectl.apply(*(team.policy(f"p{number}") for number in range(10)))
+    team.kubectl("wait", "--for=condition=Ready", "pp", "--all", "--timeout=150s")
+    status = team.apply("new", topic={"name": team.own("fresh")})["status"]
+    assert {status["queue"], status["deadLetterQueue"], status["replayTopic"]} <= team.topics()
+    assert team.secret("new")
+    team.apply("thief", "GroupClaimed", topic={"group": status["group"]})
 
 
 def test_of_two_brokers_for_one_cluster_only_one_gives_out_a_group(team):

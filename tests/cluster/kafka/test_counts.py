@@ -1,6 +1,8 @@
 """Lag, retries and pauses, as the group's commits tell them."""
 
 import json
+import os
+import signal
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -9,8 +11,15 @@ from datetime import UTC, datetime
 from confluent_kafka import TopicPartition
 
 from poisonpolicy.api.pauses import PauseCause
+from poisonpolicy.api.settings import LATEST
+from poisonpolicy.brokers.kafka.admin import Admin
+from poisonpolicy.brokers.kafka.admin_client import Client
+from poisonpolicy.brokers.kafka.admin_offsets import Offsets
 from poisonpolicy.brokers.kafka.checkpoint import Checkpoint, Mark, encode
+from poisonpolicy.sandbox.kafka import Kafka
+from poisonpolicy.topology.kafka.objects import Create
 from tests.support.kafka_rig import patiently
+from tests.support.waiting import eventually_async
 
 
 def test_the_backlog_is_what_the_group_has_still_to_finish(team):
@@ -33,3 +42,36 @@ def test_the_backlog_is_what_the_group_has_still_to_finish(team):
     team.wait("paused", "AppNotUp", condition="Consuming", backlog=6, retrying=1, suspects=1, consumers=0)
     settings = json.loads(team.secret("timed")["settings.json"])["kafka"]
     assert settings["start_from_ms"] == (now // 1000 - 60) * 1000
+
+
+async def test_counting_a_topic_again_leaves_no_new_id_behind_in_the_client(team):
+    name = team.own("orders")
+    team.create(name)
+    client = Client(team.rig.endpoint)
+    try:
+        first, second = [(await Admin(client).describe([name]))[name].topic_id for _ in range(2)]
+    finally:
+        await client.close()
+    assert first is second
+
+
+async def test_a_silent_coordinator_or_leader_leaves_only_its_own_counts_unknown(tmp_path, kafka_version):
+    # One node cannot hold two replicas, so no group ever has a coordinator.
+    config = {"offsets.topic.replication.factor": "2"}
+    with Kafka(tmp_path / "kafka", version=kafka_version, config=config) as kafka:
+        client = Client(kafka.endpoint)
+        offsets, hasty = Offsets(client), Offsets(client, timeout=0.5)
+        assert not await Admin(client).apply([Create("orders", 1, 1, {})])
+
+        async def is_counted():
+            return await offsets.spans(["orders"]) == {"orders": [range(0)]}
+
+        try:
+            await eventually_async(is_counted, timeout=120)
+            assert await hasty.commits(["billing"]) == await hasty.members(["billing"]) == {}
+            assert await hasty.refusals(["billing"]) == {}
+
+            os.kill(kafka.pid, signal.SIGSTOP)
+            assert await hasty.at({("orders", 0): LATEST}) == {}
+        finally:
+            await client.close()

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from sys import intern
+from functools import cache, lru_cache
 from typing import Any
 
-from confluent_kafka import KafkaError, TopicCollection
+import confluent_kafka
+from confluent_kafka import KafkaError, TopicCollection, Uuid
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AlterConfigOpType,
     ConfigEntry,
@@ -22,12 +23,25 @@ from poisonpolicy.topology.kafka.planner import SAFE_REPLICAS
 
 # Never created: see `safe_replicas`.
 _PROBE = "__poisonpolicy_probe"
-_DESCRIBED_AT_ONCE = 100
+_DESCRIBED_AT_ONCE = 50
 # The controller writes a record for each topic, partition and setting, and refuses all of a request that
 # needs more than 10,000. How many partitions it gives a topic by default is not known here.
 _RECORDS_AT_ONCE, _PARTITIONS_IF_UNSAID = 5000, 100
 _WRITE = {"request_timeout": 2 * TIMEOUT}
 _ACLS = {Create: "Create", Grow: "Alter", Configure: "AlterConfigs", Delete: "Delete"}
+_OVERTAKEN = {Create: KafkaError.TOPIC_ALREADY_EXISTS, Delete: KafkaError.UNKNOWN_TOPIC_OR_PART}
+
+
+_topic_id = cache(Uuid)
+
+
+def _one_object_for_each_id(most_significant_bits: int, least_significant_bits: int) -> Uuid:
+    return _topic_id(most_significant_bits, least_significant_bits)
+
+
+# The client, as of 2.16, never frees the id in a topic's description, and counting asks for hundreds a
+# second. It makes each by calling this name, so if that returns the same object again, nothing piles up.
+confluent_kafka.Uuid = _one_object_for_each_id  # type: ignore[misc, assignment]
 
 
 class OvertakenError(NotReadyError):
@@ -61,7 +75,7 @@ class Admin:
         """Those that exist, and those that cannot be looked at."""
         topics: dict[str, Topic] = {}
         failures: dict[str, NotReadyError] = {}
-        # The client's objects for one topic's settings are large, so only a few are held at a time.
+        # A few at a time: the client's objects for settings are large, and other requests wait behind these.
         unique = [*set(names)]
         for start in range(0, len(unique), _DESCRIBED_AT_ONCE):
             await self._look(unique[start : start + _DESCRIBED_AT_ONCE], topics, failures)
@@ -85,9 +99,7 @@ class Admin:
         for name, found in described.items():
             entries = configs.get(name, found)
             if not isinstance(entries, KafkaError):
-                config = {
-                    intern(key): intern(it.value) for key, it in entries.items() if it.value is not None
-                }
+                config = _shared(tuple([(key, it.value) for key, it in entries.items()]))
             elif name in configs and entries.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 config = None
             else:
@@ -115,7 +127,10 @@ class Admin:
         return failures
 
 
-_OVERTAKEN = {Create: KafkaError.TOPIC_ALREADY_EXISTS, Delete: KafkaError.UNKNOWN_TOPIC_OR_PART}
+@lru_cache(maxsize=64)
+def _shared(settings: tuple[tuple[str, str | None], ...]) -> Mapping[str, str]:
+    """Thousands of topics have a few sets of settings between them."""
+    return {key: value for key, value in settings if value is not None}
 
 
 def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:

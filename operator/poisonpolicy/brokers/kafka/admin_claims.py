@@ -6,7 +6,7 @@ A record's key is `<role>/<namespace>/<policy>/<name>` and its value is JSON. Bo
 import asyncio
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -33,29 +33,40 @@ class ClaimLog:
 
     def __init__(self, client: Client) -> None:
         self.claims = Claims()
+        # Held from finding a claim missing until it is settled, since a second record would lose its rank.
+        self.claiming = asyncio.Lock()
         self._client = client
         self._topic_id: str | None = None
         self._position = 0
-        # Several policies can be torn down at once.
+        # Those that were on record when the topic was lost, earliest first.
+        self._lost: list[Claim] = []
+        # Several policies can be torn down at once, and new ones are welcomed during a pass.
         self._turn = asyncio.Lock()
         self._consumer: Consumer | None = None
         self._producer: Producer | None = None
 
-    async def catch_up(self) -> None:
-        topic_id, span = await self._ensure_topic()
-        if topic_id != self._topic_id or span.stop < self._position:
-            await self.close()
-            self.claims, self._topic_id, self._position = Claims(), topic_id, 0
-        self._position = max(self._position, span.start)
-        await self._read_to(span.stop)
+    async def catch_up(self, is_live: Callable[[Claim], bool]) -> None:
+        """If the topic was lost, put back the claims that are live, whichever MessageBroker made them."""
+        async with self.claiming, self._turn:
+            topic_id, span = await self._ensure_topic()
+            if topic_id != self._topic_id or span.stop < self._position:
+                self._lost += self.claims.earliest_first()
+                self.claims, self._topic_id, self._position = Claims(), topic_id, 0
+                await self.close()
+            self._position = max(self._position, span.start)
+            await self._read_to(span.stop)
+            wanted = (it for it in self._lost if is_live(it) and not self.claims.get(it))
+            await self._record([replace(it, since=None) for it in dict.fromkeys(wanted)], ())
+            self._lost = []
 
     async def record(self, claims: Sequence[Claim], released: Sequence[Claim] = ()) -> None:
         """Write, and read back as far as that, so that every earlier claim is known."""
-        if claims or released:
-            async with self._turn:
-                await self._record(claims, released)
+        async with self._turn:
+            await self._record(claims, released)
 
     async def _record(self, claims: Sequence[Claim], released: Sequence[Claim]) -> None:
+        if not (claims or released):
+            return
         if self._producer is None:
             settings = {"enable.idempotence": True, "message.timeout.ms": 1000 * _PATIENCE_SECONDS}
             self._producer = await asyncio.to_thread(

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -15,6 +15,8 @@ from poisonpolicy.brokers.kafka.endpoint import Endpoint
 
 TIMEOUT = 10
 _GLANCE_SECONDS = 2
+# More than any request's own timeout.
+_LONGEST_WAIT_SECONDS = 3 * TIMEOUT
 # librdkafka matches replies to requests by searching lists, so a request's cost grows as its size squared.
 _BATCH = 250
 # It reports a connection error that repeats only twice a minute.
@@ -22,6 +24,7 @@ _ERROR_MEMORY_SECONDS = 45
 _NO_ANSWER = (KafkaError._TIMED_OUT, KafkaError._TIMED_OUT_QUEUE, KafkaError._TRANSPORT, KafkaError._DESTROY)
 
 _T = TypeVar("_T")
+Request = Callable[[Any, list[_T]], Mapping[Any, Future[Any]]]
 
 
 def operator_settings(endpoint: Endpoint) -> dict[str, Any]:
@@ -44,23 +47,29 @@ class Client:
         # When each kind of trouble with a connection was last reported.
         self._troubles: dict[tuple[Reason, str], float] = {}
 
-    async def ask(
-        self, request: Callable[[Any, list[_T]], Mapping[Any, Future[Any]]], items: Sequence[_T]
-    ) -> dict[Any, Any]:
+    async def ask(self, request: Request[_T], items: Sequence[_T]) -> dict[Any, Any]:
         """Send `items` in batches. Return each answer, or its KafkaError, by the keys of `request`."""
         answers: dict[Any, Any] = {}
-        for start in range(0, len(items), _BATCH):
-            futures = request(await self._open(), list(items[start : start + _BATCH]))
-            batch = {key: await self._answer(future) for key, future in futures.items()}
-            if all(isinstance(it, KafkaError) and it.code() in _NO_ANSWER for it in batch.values()):
+        async for batch in self._send(request, items, _LONGEST_WAIT_SECONDS):
+            if _is_silence(batch):
                 raise self.unreachable()
+            answers |= batch
+        return answers
+
+    async def ask_around(self, request: Request[_T], items: Sequence[_T], timeout: float) -> dict[Any, Any]:
+        """As `ask`, of leaders or coordinators. That one is silent says nothing of the cluster."""
+        answers: dict[Any, Any] = {}
+        async for batch in self._send(request, items, timeout + _GLANCE_SECONDS):
+            if _is_silence(batch):
+                await self.brokers()
             answers |= batch
         return answers
 
     async def brokers(self) -> int:
         """How many are up. This is the request that shows whether the cluster can be used."""
         admin = await self._open()
-        answer = await self._answer(admin.describe_cluster(request_timeout=self._patience))
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        answer = await _answer(admin.describe_cluster(request_timeout=self._patience), deadline)
         if isinstance(answer, KafkaError):
             # Connecting goes on between requests, so from now on they need not wait for it.
             self._patience = _GLANCE_SECONDS
@@ -109,17 +118,14 @@ class Client:
                     ) from None
             return self._admin
 
-    async def _answer(self, future: Future[Any]) -> Any:
-        if not future.done():
-            # A client that is closed meanwhile may never answer.
-            with suppress(Exception):
-                await asyncio.wait_for(asyncio.wrap_future(future), 3 * TIMEOUT)
-        try:
-            return future.result(0)
-        except TimeoutError:
-            raise self.unreachable() from None
-        except KafkaException as error:
-            return error.args[0]
+    async def _send(
+        self, request: Request[_T], items: Sequence[_T], seconds: float
+    ) -> AsyncIterator[dict[Any, Any]]:
+        for start in range(0, len(items), _BATCH):
+            futures = request(await self._open(), list(items[start : start + _BATCH]))
+            deadline = time.monotonic() + seconds
+            # Once the last has come, the others seldom need a wait.
+            yield {key: await _answer(future, deadline) for key, future in reversed([*futures.items()])}
 
     def _note(self, error: KafkaError) -> None:
         if error.code() == KafkaError._AUTHENTICATION:
@@ -141,6 +147,23 @@ class Client:
                 "the TLS handshake failed. Check spec.kafka.tls and clientCertificateSecret",
             )
         self._troubles[trouble] = time.monotonic()
+
+
+async def _answer(future: Future[Any], deadline: float) -> Any:
+    """The client's own timeout will not do: it never answers if it is closed, or if a coordinator dies."""
+    if not future.done():
+        with suppress(Exception):
+            await asyncio.wait_for(asyncio.wrap_future(future), deadline - time.monotonic())
+    try:
+        return future.result(0)
+    except TimeoutError:
+        return KafkaError(KafkaError._TIMED_OUT)
+    except KafkaException as error:
+        return error.args[0]
+
+
+def _is_silence(answers: Mapping[Any, Any]) -> bool:
+    return all(isinstance(it, KafkaError) and it.code() in _NO_ANSWER for it in answers.values())
 
 
 def refused(error: KafkaError, what: str, operation: str) -> NotReadyError:

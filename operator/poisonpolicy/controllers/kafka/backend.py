@@ -26,30 +26,37 @@ class KafkaBackend:
         self.login = login
         self._resources = resources
         self._client = Client(login)
-        self._offsets = Offsets(self._client)
+        # A connection answers in order, and a new policy must not queue behind the requests for every group.
+        self._counting_client = Client(login)
+        self._offsets = Offsets(self._counting_client)
         self._claim_log = ClaimLog(self._client)
         # By policy uid.
         self._memories: defaultdict[str, Memory] = defaultdict(Memory)
 
     async def survey(self, broker: MessageBroker) -> KafkaSurvey:
-        await self._client.brokers()
-        await self._claim_log.catch_up()
-        return KafkaSurvey(self._resources, broker, self._client, self._claim_log, self._memories)
+        survey = KafkaSurvey(self._resources, broker, self._client, self._claim_log, self._memories)
+        await survey.begin()
+        return survey
 
     async def survey_for_new(
         self, broker: MessageBroker, new: Sequence[PoisonPolicy], everyone: Sequence[PoisonPolicy]
-    ) -> None:
-        """Every pass takes the full look."""
+    ) -> KafkaSurvey | None:
+        """Beside a pass, it is like another MessageBroker for the cluster: claims settle who gets a name."""
+        survey = await self.survey(broker)
+        return survey if await survey.prepare_newcomers(new, everyone) else None
 
     async def count(self, outcomes: Sequence[Outcome], *, afresh: bool) -> Mapping[str, Counts]:
         policies = {it.uid: it.policy for it in outcomes if it.policy}
         groups = [it.group for it in policies.values()]
-        # Commits first, so that none lies beyond the end of its partition.
+        # Commits before spans, so that none lies beyond the end of its partition.
         commits = await self._offsets.commits(groups)
         spans = await self._offsets.spans(
             [name for it in policies.values() for name in (it.queue, it.replay_topic)]
         )
-        listing = Listing(spans, commits, await self._offsets.members(groups))
+        # A coordinator that was silent is not waited for twice.
+        listing = Listing(spans, commits, await self._offsets.members(commits))
+        for uid, policy in policies.items():
+            self._memories[uid].sees_group = policy.group in commits
         counts = {
             uid: count(policy, listing, await self._at_start_time(policy, listing), int(time.time() * 1000))
             for uid, policy in policies.items()
@@ -77,6 +84,7 @@ class KafkaBackend:
     async def close(self) -> None:
         await self._claim_log.close()
         await self._client.close()
+        await self._counting_client.close()
 
     async def _at_start_time(self, policy: PoisonPolicy, listing: Listing) -> Mapping[Partition, int]:
         start, spans = start_time(policy, listing), listing.spans.get(policy.queue, ())

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from poisonpolicy.api.pauses import CLIENT_ID_PREFIX, RELEASE
 from poisonpolicy.api.policy import PoisonPolicy
 from poisonpolicy.api.settings import EARLIEST, LATEST
+from poisonpolicy.brokers.kafka.admin_offsets import Partition
 from poisonpolicy.brokers.kafka.checkpoint import Checkpoint, NewerCheckpointError, decode
 from poisonpolicy.controllers.conditions import Counts
-
-_Partition = tuple[str, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +18,7 @@ class Listing:
     # By topic.
     spans: Mapping[str, Sequence[range]]
     # By group.
-    commits: Mapping[str, Mapping[_Partition, tuple[int, str | None]]]
+    commits: Mapping[str, Mapping[Partition, tuple[int, str | None]]]
     members: Mapping[str, Sequence[str]]
 
 
@@ -30,7 +29,7 @@ def start_time(policy: PoisonPolicy, listing: Listing) -> int:
 
 
 def count(
-    policy: PoisonPolicy, listing: Listing, at_start_time: Mapping[_Partition, int], now_ms: int
+    policy: PoisonPolicy, listing: Listing, at_start_time: Mapping[Partition, int], now_ms: int
 ) -> Counts:
     """`at_start_time` has the source's offsets at `start_time`, where that is a time."""
     topics, commits = (policy.queue, policy.replay_topic), listing.commits.get(policy.group)
@@ -43,7 +42,7 @@ def count(
                 checkpoints[partition], legible = Checkpoint(offset), False
     start = start_time(policy, listing)
 
-    def lag(partition: _Partition, span: range) -> int | None:
+    def lag(partition: Partition, span: range) -> int | None:
         if checkpoint := checkpoints.get(partition):
             # What retention has removed is no backlog.
             unfinished = sum(offset in span for offset in checkpoint.unfinished)
@@ -70,7 +69,7 @@ def count(
     )
 
 
-def consumed_replays(policy: PoisonPolicy, listing: Listing) -> dict[_Partition, int]:
+def consumed_replays(policy: PoisonPolicy, listing: Listing) -> dict[Partition, int]:
     """For each partition of the replay topic that holds finished records, the offset that they lie below."""
     commits = listing.commits.get(policy.group, {})
     return {

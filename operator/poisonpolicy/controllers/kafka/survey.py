@@ -32,7 +32,9 @@ from poisonpolicy.topology.kafka.objects import Create, Step, Topic
 from poisonpolicy.topology.resolve import kafka_secret_data
 
 # Brokers learn of a change a moment after the controller has made it.
-_SPREAD_SECONDS, _LOOK_AGAIN_SECONDS = 10, 0.05
+# They make the partitions of one change before they learn of the next, so it takes longer for many.
+_SPREAD_SECONDS, _SPREAD_SECONDS_EACH = 10, 0.1
+_LOOK_AGAIN_SECONDS, _LOOK_AGAIN_SECONDS_EACH = 0.02, 0.002
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +44,11 @@ class Memory:
     """What is carried from one pass to the next, for one policy."""
 
     secret: Written | None = None
-    sees_group: bool = False
+    # The Secret's keys apart from certificates, and what they were resolved from.
+    keys: dict[str, bytes] = field(default_factory=dict)
+    keys_from: object = None
+    # Whether the operator may describe its group. None until this process has tried.
+    sees_group: bool | None = None
 
 
 @dataclass(slots=True)
@@ -79,15 +85,22 @@ class KafkaSurvey:
         # Ready policies whose claims are no longer on record.
         self._bereft: list[Item] = []
 
+    async def begin(self) -> None:
+        await self._client.brokers()
+        await self._claim_log.catch_up(self._is_live)
+
     async def evictions(self, oldest_first: Sequence[PoisonPolicy]) -> Mapping[Key, NotReadyError]:
-        self._bereft = [
-            item
-            for policy in filter(self._claim_log.claims.missing, oldest_first)
-            if (item := self._resources.policies.get((policy.metadata.namespace, policy.metadata.name)))
-            and item.uid == policy.metadata.uid
-            and was_in_place(item)
-        ]
+        self._find_bereft(oldest_first)
         return await self._objections(oldest_first)
+
+    async def prepare_newcomers(self, new: Sequence[PoisonPolicy], everyone: Sequence[PoisonPolicy]) -> bool:
+        """Return False, with nothing done, if they need a full pass."""
+        self._find_bereft(everyone)
+        items = [item for it in new if (item := self._item_of(it)) and item.model.spec == it.spec]
+        if self._bereft or len(items) < len(new) or await self._objections(new):
+            return False
+        await self.prepare(items)
+        return True
 
     async def prepare(self, due: Sequence[Item]) -> None:
         # Due or not, they claim first, or a policy that has been waiting for their names would get them.
@@ -97,8 +110,9 @@ class KafkaSurvey:
                 is_guest = item.key[0] != self._broker.metadata.namespace
                 self._jobs[item.key] = _Job(item.model, is_guest, was_in_place(item))
         jobs = [*self._jobs.values()]
-        await self._look(jobs)
-        await self._claim([job for job in jobs if not job.failure])
+        await self._look(jobs, {name for job in jobs for name in planner.topic_names(job.policy)})
+        async with self._claim_log.claiming:
+            await self._claim([job for job in jobs if not job.failure])
         try:
             await self._converge([job for job in jobs if not job.failure])
         finally:
@@ -151,6 +165,14 @@ class KafkaSurvey:
         replicas = self._replicas or planner.SAFE_REPLICAS
         return planner.Observed(self._topics, self._claim_log.claims, replicas)
 
+    def _item_of(self, policy: PoisonPolicy) -> Item | None:
+        item = self._resources.policies.get(_key(policy))
+        return item if item and item.uid == policy.metadata.uid else None
+
+    def _find_bereft(self, policies: Sequence[PoisonPolicy]) -> None:
+        unclaimed = map(self._item_of, filter(self._claim_log.claims.missing, policies))
+        self._bereft = [item for item in unclaimed if item and was_in_place(item)]
+
     async def _objections(self, policies: Sequence[PoisonPolicy]) -> Mapping[Key, NotReadyError]:
         claims = self._claim_log.claims
         rivals = {policy.metadata.uid: [it for _, it in claims.rivals(policy)] for policy in policies}
@@ -158,7 +180,7 @@ class KafkaSurvey:
         found, unknown = await self._admin.topics(kept)
         existing = found.keys() | unknown.keys()
         return {
-            (policy.metadata.namespace, policy.metadata.name): error
+            _key(policy): error
             for policy in policies
             if rivals[policy.metadata.uid] and (error := objection(policy, claims, self._is_live, existing))
         }
@@ -172,11 +194,10 @@ class KafkaSurvey:
         except NotReadyError:
             return True
 
-    async def _look(self, jobs: Sequence[_Job]) -> None:
-        names = {name for job in jobs for name in planner.topic_names(job.policy)}
+    async def _look(self, jobs: Sequence[_Job], names: set[str]) -> None:
         found, failures = await self._admin.topics(names)
         self._topics |= found
-        for job in jobs:
+        for job in jobs if failures else ():
             for name in planner.topic_names(job.policy):
                 job.failure = job.failure or failures.get(name)
         if self._replicas is None and names - found.keys() - failures.keys():
@@ -185,6 +206,9 @@ class KafkaSurvey:
     async def _claim(self, jobs: Sequence[_Job]) -> None:
         """Claims come before topics, and the first on record wins."""
         claims = self._claim_log.claims
+        for job in jobs:
+            job.entitled = not (claims.missing(job.policy) or any(claims.rivals(job.policy)))
+        jobs = [job for job in jobs if not job.entitled]
         for job in jobs:
             try:
                 # One that was in place has only lost the record of its claims.
@@ -198,13 +222,12 @@ class KafkaSurvey:
         lost = await self._objections([job.policy for job in jobs])
         released = []
         for job in jobs:
-            metadata = job.policy.metadata
-            job.failure = lost.get((metadata.namespace, metadata.name))
+            job.failure = lost.get(_key(job.policy))
             job.entitled = job.failure is None
             if job.entitled:
                 released += [it for _, it in claims.rivals(job.policy)]
             else:
-                released += [it for it in new[metadata.uid] if it.since is None]
+                released += [it for it in new[job.policy.metadata.uid] if it.since is None]
         await self._claim_log.record([], released)
 
     async def _converge(self, jobs: Sequence[_Job]) -> None:
@@ -217,17 +240,17 @@ class KafkaSurvey:
                 for step in steps
                 if step not in (*job.taken, *job.overtaken)
             }
-            jobs = [job for job, _ in unfinished]
+            jobs, names = [job for job, _ in unfinished], {it.name for _, steps in unfinished for it in steps}
             if fresh:
                 await self._take([*fresh.values()])
-                deadline = time.monotonic() + _SPREAD_SECONDS
+                deadline = time.monotonic() + _SPREAD_SECONDS + _SPREAD_SECONDS_EACH * len(names)
             elif time.monotonic() < deadline:
-                await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+                await asyncio.sleep(_LOOK_AGAIN_SECONDS + _LOOK_AGAIN_SECONDS_EACH * len(names))
             else:
                 for job, steps in unfinished:
                     message = f"Kafka was asked to {steps[0]}, and does not show it. Is something undoing it?"
                     job.failure = NotReadyError(Reason.BROKER_REFUSED, message)
-            await self._look(jobs)
+            await self._look(jobs, names)
 
     def _plan(self, job: _Job) -> list[Step]:
         try:
@@ -262,16 +285,19 @@ class KafkaSurvey:
         await self._claim_log.record(created)
 
     async def _check_groups(self, jobs: Sequence[_Job]) -> None:
-        """Once for each policy. Without the right, its counts would be unknown with no cause given."""
-        jobs = [job for job in jobs if not self._memories[job.policy.metadata.uid].sees_group]
-        try:
-            forbidden = await Offsets(self._client).forbidden([job.policy.group for job in jobs])
-        except NotReadyError:
-            # One group's coordinator says nothing of the cluster. The next pass asks again.
-            return
+        """Without the right, a policy's counts would be unknown with no cause given."""
+
+        def is_in_doubt(job: _Job) -> bool:
+            seen = self._memories[job.policy.metadata.uid].sees_group
+            return not (job.was_in_place if seen is None else seen)
+
+        jobs = [*filter(is_in_doubt, jobs)]
+        refusals = await Offsets(self._client).refusals([job.policy.group for job in jobs])
         for job in jobs:
-            job.failure = forbidden.get(job.policy.group)
-            self._memories[job.policy.metadata.uid].sees_group = job.failure is None
+            job.failure = refusals.get(job.policy.group)
+            # If its coordinator was silent, the next pass asks again.
+            seen = job.policy.group in refusals and job.failure is None
+            self._memories[job.policy.metadata.uid].sees_group = seen
 
     async def _secret_keys(self, policy: PoisonPolicy, rewind: Rewind | None) -> dict[str, bytes]:
         spec, consumer, kube = self._broker.spec.kafka, policy.spec.consumer, self._resources.kube
@@ -283,8 +309,14 @@ class KafkaSurvey:
             credentials = await read_credentials(kube, namespace, consumer.credentials_secret)
         elif spec.client_certificate_secret and consumer.client_certificate_secret is None:
             raise _needs("clientCertificateSecret", "tls.crt and tls.key")
-        keys = kafka_secret_data(policy, spec, credentials, rewind)
-        return keys | await certificates(kube, namespace, consumer, ca.encode() if ca else None)
+        memory, given = self._memories[policy.metadata.uid], (policy, spec, credentials, rewind)
+        if memory.keys_from != given:
+            memory.keys, memory.keys_from = kafka_secret_data(*given), given
+        return memory.keys | await certificates(kube, namespace, consumer, ca.encode() if ca else None)
+
+
+def _key(policy: PoisonPolicy) -> Key:
+    return policy.metadata.namespace, policy.metadata.name
 
 
 def _needs(field: str, keys: str) -> NotReadyError:

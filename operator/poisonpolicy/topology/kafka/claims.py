@@ -93,6 +93,9 @@ class Claims:
     def get(self, claim: Claim) -> Claim | None:
         return self._all.get(claim)
 
+    def earliest_first(self) -> list[Claim]:
+        return sorted(self._all.values(), key=_rank)
+
     def missing(self, policy: PoisonPolicy) -> list[Claim]:
         """What is to be recorded. A policy that was applied anew may have its group with other topics."""
         return [
