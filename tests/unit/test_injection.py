@@ -141,6 +141,11 @@ def test_the_sidecar_has_a_user_of_its_own_only_in_a_pod_that_runs_as_root():
         ({}, {"cpu": "25m", "memory": "48Mi"}, {"memory": "256Mi"}),
         ({"cpu-request": "0.5", "memory-limit": "1G"}, {"cpu": "0.5", "memory": "48Mi"}, {"memory": "1G"}),
         ({"memory-request": "1Gi"}, {"cpu": "25m", "memory": "1Gi"}, {"memory": "1Gi"}),
+        (
+            {"memory-request": "1024Mi", "memory-limit": "1Gi"},
+            {"cpu": "25m", "memory": "1024Mi"},
+            {"memory": "1Gi"},
+        ),
         ({"cpu-limit": "0.1"}, {"cpu": "25m", "memory": "48Mi"}, {"cpu": "0.1", "memory": "256Mi"}),
     ],
 )
@@ -164,6 +169,7 @@ def test_annotations_set_resources_and_defaults_give_way(asked, requests, limits
         (pod(annotations={SIDECAR + "memory": "1Gi"}), "sidecar-memory is unknown"),
         (pod(annotations={SIDECAR + "memory-limit": "1GB"}), "'1GB' is not a quantity"),
         (pod(annotations={SIDECAR + "memory-limit": "256m"}), "cannot run in 256m"),
+        (pod(annotations={SIDECAR + "memory-limit": "128M"}), "Give it at least 128Mi"),
         (pod(annotations={SIDECAR + "cpu-limit": "25m"}), "Give it at least 100m"),
         (pod(annotations={SIDECAR + "cpu-request": "2", SIDECAR + "cpu-limit": "1"}), "is above"),
         (pod(containers=[{"name": "poisonpolicy"}]), "reserved for the sidecar"),

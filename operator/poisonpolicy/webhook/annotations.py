@@ -26,7 +26,7 @@ _DEFAULT_LIMITS = {"memory": "256Mi"}
 # With less CPU, the preStop hook comes so late that an app's shutdown can be taken for a crash.
 # With less memory, the sidecar could be killed for the messages that it holds, and they would get the blame.
 _LEAST_LIMITS = {"cpu": "100m", "memory": "128Mi"}
-_QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})(m|k|[MGT]|[KMGT]i|)")
+_QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGT]i|[mkMGT]|)")
 _UNITS = {"m": Decimal("0.001"), "": Decimal(1)} | {
     unit: Decimal(base) ** power
     for base, units in ((1000, ("k", "M", "G", "T")), (1024, ("Ki", "Mi", "Gi", "Ti")))
