@@ -3,6 +3,7 @@
 import asyncio
 
 from aiohttp.test_utils import TestClient, TestServer
+from prometheus_client import REGISTRY
 
 from poisonpolicy.webhook.admission import application
 from tests.support.pods import pod
@@ -20,3 +21,11 @@ async def test_a_connection_is_kept_until_the_replica_stops_and_pods_are_admitte
         assert await connection_header() == "keep-alive"
         stopping.set()
         assert await connection_header() == "close"
+
+
+async def test_every_call_is_timed_even_one_that_is_refused():
+    before = REGISTRY.get_sample_value("poisonpolicy_admission_seconds_count")
+    async with TestClient(TestServer(application("image", lambda: False))) as client:
+        reviews = [{"request": {"uid": "1", "object": pod()}}, {}]
+        assert [(await client.post("/inject", json=it)).status for it in reviews] == [200, 400]
+    assert REGISTRY.get_sample_value("poisonpolicy_admission_seconds_count") == before + 2

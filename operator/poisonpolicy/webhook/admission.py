@@ -5,12 +5,19 @@ from base64 import b64encode
 from collections.abc import Callable
 
 from aiohttp import web
+from prometheus_client import Histogram
 
 from poisonpolicy.webhook.annotations import RefusedPodError
 from poisonpolicy.webhook.injection import Object, inject
 
 # The API server accepts objects of up to 3 MiB, and its JSON can be several times longer than what it read.
 _MAX_REVIEW_BYTES = 20 * 2**20
+
+_SECONDS = Histogram(
+    "poisonpolicy_admission_seconds",
+    "The time of one call to the webhook, from its headers to its answer.",
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1),
+)
 
 
 def application(sidecar_image: str, is_stopping: Callable[[], bool]) -> web.Application:
@@ -22,7 +29,8 @@ def application(sidecar_image: str, is_stopping: Callable[[], bool]) -> web.Appl
 
     async def admit(request: web.Request) -> web.Response:
         try:
-            response = web.json_response(_answer(await request.json(), sidecar_image))
+            with _SECONDS.time():
+                response = web.json_response(_answer(await request.json(), sidecar_image))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             # Only the kind of error: a pod's environment can hold credentials.
             raise web.HTTPBadRequest(
