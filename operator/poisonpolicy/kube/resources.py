@@ -159,11 +159,20 @@ def _feeder(store: Store[Any]) -> Callable[..., Awaitable[None]]:
     return feed
 
 
+class _NoEssence(kopf.StatusDiffBaseStorage):
+    """kopf copies each resource at each event, to compare versions for handlers of a kind that we lack."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.peering.standalone = True
     # Or kopf kills the process ten minutes after its tasks are cancelled, even if we have started new ones.
     settings.process.ultimate_exiting_timeout = None
+    settings.persistence.diffbase_storage = _NoEssence()
+    settings.persistence.progress_storage = kopf.MultiProgressStorage([])
     settings.posting.enabled = False
     settings.scanning.disabled = True
     # Each resource gets a task, which holds on to its last event for this long.
