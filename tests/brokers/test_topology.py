@@ -1,6 +1,7 @@
 """What the planner's topology does with messages, on a real broker."""
 
 import uuid
+from dataclasses import replace
 
 import pytest
 from pika.exceptions import ChannelClosedByBroker, UnroutableError
@@ -317,6 +318,7 @@ async def test_teardown_removes_only_what_was_created(vhost):
 
 
 async def test_a_narrow_look_shows_a_policys_own_objects_and_every_route_into_them(vhost):
+    vhost.put("policies", "broad", pattern="dlq", definition={"message-ttl": 1})
     await converge(vhost, SIDECAR | SHARED | bound("a"))
     for exchange in ("far", "near"):
         vhost.put("exchanges", exchange, type="fanout")
@@ -335,11 +337,11 @@ async def test_a_narrow_look_shows_a_policys_own_objects_and_every_route_into_th
             return seen.queues[ORDERS.due].messages == 1 and seen
 
         seen = await eventually_async(counted)
-    assert (seen.queues.keys(), seen.bindings, seen.claims) == (
-        full.queues.keys(),
-        full.bindings,
-        full.claims,
-    )
+    assert seen.queues["orders.dlq"].policy.startswith("orders.poison.guard.")
+    assert {name: replace(it, messages=None) for name, it in seen.queues.items()} == {
+        name: replace(it, messages=None) for name, it in full.queues.items()
+    }
+    assert (seen.bindings, seen.claims, seen.policies) == (full.bindings, full.claims, full.policies)
     assert seen.exchanges.keys() == {ORDERS.exchange, "shop", "near", "far"}
     assert (seen.users, seen.permissions) == ({user: full.users[user]}, {user: full.permissions[user]})
     assert plan(edited, seen) == plan(edited, full)

@@ -4,9 +4,7 @@ A pass takes one look at the broker and reconciles the policies that are due aga
 those that are not ready and, every so often, all of them, which is how drift is found.
 
 That look takes seconds on a broker with many policies, so a few new or edited ones are welcomed with a
-narrower look of their own, even in the middle of a pass. What the pass saw is then stale, but does no harm:
-- only a policy whose names nobody else wants is welcomed, and no pass begins until its claim is on record;
-- a policy that the pass has in hand is not welcomed, and one that was welcomed is left out of the pass.
+narrower look of their own, even in the middle of a pass.
 """
 
 import asyncio
@@ -14,8 +12,7 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from dataclasses import replace
 from math import inf
 
 from poisonpolicy.api.broker import MessageBroker
@@ -27,6 +24,7 @@ from poisonpolicy.controllers.backend import Backend, Item, Survey
 from poisonpolicy.controllers.credentials import broker_login
 from poisonpolicy.controllers.metrics import PASS_SECONDS
 from poisonpolicy.controllers.outcome import Outcome, Placed, Problem
+from poisonpolicy.controllers.passes import Pass
 from poisonpolicy.controllers.policy import FINALIZER, deletes_queues, set_finalizer
 from poisonpolicy.controllers.rabbitmq.backend import RabbitMQBackend
 from poisonpolicy.controllers.sharing import for_each
@@ -40,6 +38,8 @@ from poisonpolicy.topology.access import check_access
 _RESYNC_SECONDS, _RESYNC_SECONDS_EACH, _LONGEST_RESYNC_SECONDS = 10.0, 0.05, 40.0
 _FIRST_RETRY_SECONDS = 0.5
 _AT_ONCE = 32
+# A check that finds nothing hardly waits, so more at once would only make the event loop slow to turn.
+_CHECKS_AT_ONCE = 8
 # Hundreds of new policies take the broker minutes. Drift must not wait for them all.
 _LONGEST_PASS_SECONDS = 15
 # A narrow look is worth its requests if there are this many policies for each new or edited one.
@@ -49,20 +49,6 @@ _POLICIES_FOR_A_NEWCOMER = 10
 _OUT_OF_REACH_FOR_GOOD = (Reason.BROKER_NOT_FOUND, Reason.SECRET_NOT_FOUND, Reason.VHOST_NOT_FOUND)
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(slots=True)
-class _Pass:
-    # As they were when it began.
-    items: list[Item]
-    # The uid and generation of those that it has prepared for, once it has had its look.
-    prepared: set[tuple[str, int]] = field(default_factory=set)
-    in_hand: set[Key] = field(default_factory=set)
-    # Welcomed since it began.
-    overtaken: set[Key] = field(default_factory=set)
-
-    def can_spare(self, item: Item) -> bool:
-        return (item.uid, item.generation) not in self.prepared and item.key not in self.in_hand
 
 
 class TopologyController:
@@ -82,7 +68,6 @@ class TopologyController:
         self._last_backend: Backend | None = None
         # One is for the loop, and one for whoever welcomes policies while the loop is in a pass.
         self._woken, self._knocked = asyncio.Event(), asyncio.Event()
-        self._welcoming = asyncio.Lock()
         self._look_wanted = False
         self._resynced_at = -inf
         self._unfinished = False
@@ -109,14 +94,14 @@ class TopologyController:
         try:
             while True:
                 self._woken.clear()
-                await self._welcome(_Pass([]))
+                await self._welcome(Pass([]))
                 broker, items = self._resources.brokers.get(self.key), self._items()
                 interval = min(
                     max(_RESYNC_SECONDS, _RESYNC_SECONDS_EACH * len(items)), _LONGEST_RESYNC_SECONDS
                 )
                 if not self._is_working(broker) or self._is_anything_due(items, interval):
                     with PASS_SECONDS.time():
-                        await self._pass_while_welcoming(broker, _Pass(items), interval)
+                        await self._pass_while_welcoming(broker, Pass(items), interval)
                 if not (broker or items or self._woken.is_set()):
                     return
                 retry = min(retry * 2, interval) if self._unfinished else _FIRST_RETRY_SECONDS
@@ -145,17 +130,17 @@ class TopologyController:
         )
 
     async def _pass_while_welcoming(
-        self, broker: Stored[MessageBroker] | None, current: _Pass, interval: float
+        self, broker: Stored[MessageBroker] | None, current: Pass, interval: float
     ) -> None:
         async with asyncio.TaskGroup() as tasks:
             passing = tasks.create_task(self._pass(broker, current, interval))
             passing.add_done_callback(lambda _: self._knocked.set())
             while not passing.done():
                 await self._knocked.wait()
-                async with self._welcoming:
+                async with current.turn:
                     await self._welcome(current)
 
-    async def _welcome(self, current: _Pass) -> None:
+    async def _welcome(self, current: Pass) -> None:
         """Reconcile the new and edited policies, if they are few and a narrow look will do."""
         self._knocked.clear()
         broker, items, backend = self._resources.brokers.get(self.key), self._items(), self.backend
@@ -174,11 +159,11 @@ class TopologyController:
             if new and (
                 survey := await backend.survey_for_new(broker.model, [it.model for it in new], admitted)
             ):
-                current.overtaken.update(item.key for item in new)
+                current.give_up(new)
                 await for_each(new, lambda item: self._reconcile(item, survey, None, []), at_once=_AT_ONCE)
                 await self._tidy(survey)
 
-    async def _pass(self, broker: Stored[MessageBroker] | None, current: _Pass, interval: float) -> None:
+    async def _pass(self, broker: Stored[MessageBroker] | None, current: Pass, interval: float) -> None:
         self._unfinished = self._look_wanted = False
         items = current.items
         departed = self.outcomes.keys() - {item.key for item in items}
@@ -193,21 +178,18 @@ class TopologyController:
             resync = working != (self.broker_outcome, self.backend) or now - self._resynced_at >= interval
             admitted, evicted = admit(items, broker.model)
             evicted.update(await survey.evictions(admitted))
-            async with self._welcoming:
-                items = [item for item in items if item.key not in current.overtaken]
-                current.prepared = {(item.uid, item.generation) for item in items}
+            async with current.turn:
+                items = current.keep_the_rest()
             changed = [
                 item for item in items if item.key in evicted or item.deleting or not self._is_in_place(item)
             ]
             # Those that have failed come last, or they could use up every pass.
             changed.sort(key=lambda item: item.key not in evicted and self._has_been_tried(item))
-            first = [*changed[:_AT_ONCE], *(set(items) - set(changed) if resync else ())]
-            await survey.prepare([item for item in {*first, *changed} if item.key not in evicted])
+            checked = set(items) - set(changed) if resync else set()
+            await survey.prepare([item for item in (*changed, *checked) if item.key not in evicted])
         except NotReadyError as error:
-            async with self._welcoming:
-                await self._without_broker(
-                    broker, [it for it in items if it.key not in current.overtaken], error
-                )
+            async with current.turn:
+                await self._without_broker(broker, current.keep_the_rest(), error)
             if error.reason in _OUT_OF_REACH_FOR_GOOD and self._last_backend and departed:
                 # A namespace's deletion takes the policies, the broker and its Secret in any order.
                 with suppress(NotReadyError):
@@ -220,20 +202,16 @@ class TopologyController:
         lost: list[NotReadyError] = []
 
         async def reconcile(item: Item) -> None:
-            # Waiting here also leaves the event loop to the newcomers.
-            async with self._welcoming:
-                if item.key in current.overtaken:
-                    return
-                current.in_hand.add(item.key)
-            await self._reconcile(item, survey, evicted.get(item.key), lost)
-            current.in_hand.remove(item.key)
+            await current.take(item, lambda: self._reconcile(item, survey, evicted.get(item.key), lost))
             if (latest := self._resources.policies.get(item.key)) and latest.generation != item.generation:
+                # It was edited, perhaps while it could not be spared.
                 self._knocked.set()
 
-        due = chain(first, self._while_there_is_time(changed[_AT_ONCE:], time.monotonic()))
-        await for_each(due, reconcile, at_once=_AT_ONCE)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(for_each(self._while_there_is_time(changed), reconcile, at_once=_AT_ONCE))
+            tasks.create_task(for_each(checked, reconcile, at_once=_CHECKS_AT_ONCE))
         if not lost:
-            async with self._welcoming:
+            async with current.turn:
                 await self._tidy(survey)
 
     async def _tidy(self, survey: Survey) -> None:
@@ -243,7 +221,8 @@ class TopologyController:
             log.warning("%s", error)
             self._unfinished = True
 
-    def _while_there_is_time(self, items: list[Item], began: float) -> Iterator[Item]:
+    def _while_there_is_time(self, items: list[Item]) -> Iterator[Item]:
+        began = time.monotonic()
         for item in items:
             if time.monotonic() - began > _LONGEST_PASS_SECONDS:
                 self.wake()
