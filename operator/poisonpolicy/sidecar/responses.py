@@ -58,11 +58,13 @@ class Response:
     def _error_text(self) -> str:
         """One printable line: it ends up in a header, and on the terminal of whoever is on call."""
         text = self.body[: 4 * LONGEST_ERROR_TEXT].decode(errors="replace")
-        printable = "".join([letter if letter.isprintable() else " " for letter in text])
-        return " ".join(printable.split())[:LONGEST_ERROR_TEXT]
+        blanks = {ord(letter): " " for letter in set(text) if not letter.isprintable()}
+        return " ".join(text.translate(blanks).split())[:LONGEST_ERROR_TEXT]
 
     def _retry_after_ms(self) -> int | None:
         value = self._headers.get(b"retry-after", b"").strip()
+        if not value:
+            return None
         try:
             if value.isdigit():
                 return int(value) * 1000
