@@ -1,7 +1,8 @@
 """How much of its clean rate the sidecar keeps when a few messages fail, or are slow.
 
-The method is that of `sidecar`. A failing message gets a 500 at its first attempt, after which nginx closes
-the connection, and it is retried after 100 ms. A slow message takes 100 ms, and holds one of the 32 places.
+The method is that of `sidecar`, with 60,000 messages. A failing message gets a 500 at its first attempt,
+after which nginx closes the connection, and it is retried after 100 ms. A slow message takes 100 ms, and
+holds one of the 32 places.
 """
 
 from dataclasses import replace
@@ -10,7 +11,7 @@ from benchmarks.support.contenders import sidecar
 from benchmarks.support.figures import print_results, print_table, ratio
 from benchmarks.support.forwarding import RATE, Shape, forward
 
-CLEAN = Shape()
+CLEAN = Shape(messages=60_000)
 TROUBLES = {
     "1% failing": replace(CLEAN, odd_kind="flaky", odd_every=100),
     "1 in 200 slow": replace(CLEAN, odd_kind="slow", odd_every=200),

@@ -8,12 +8,14 @@ import os
 import sys
 import urllib.request
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from benchmarks.support import dapr
 from benchmarks.support.nginx import LOG_NAME, NUMBER_DIGITS
 from poisonpolicy.api.settings import CA_KEY, SETTINGS_KEY, Settings
 from poisonpolicy.sandbox.process import LOOPBACK
+from poisonpolicy.sidecar.rabbitmq.lookahead import MOST_LOOKAHEAD
 from tests.support.replica import Container
 
 DAPRD_VARIABLE = "POISONPOLICY_BENCH_DAPRD"
@@ -81,18 +83,19 @@ def faststream(rig, route, shape):
     return _posting("faststream_consumer", rig, route, shape)
 
 
-def daprd(rig, route, shape):
+def daprd(rig, route, shape, lookahead=0):
     # It insists on declaring the queue, and with no arguments but the type.
     rig.vhost.delete("queues", "orders")
     rig.vhost.declare("orders", shape.queue_type)
     rig.vhost.bind("shop", "orders.*", "orders")
-    command = dapr.command(os.environ[DAPRD_VARIABLE], rig.folder, route.url(rig), route.app_port, shape)
+    program = os.environ[DAPRD_VARIABLE]
+    command = dapr.command(program, rig.folder, route.url(rig), route.app_port, shape, lookahead)
     return Forwarder(Container("daprd", command, rig.folder, dapr.ENVIRONMENT))
 
 
 def only_acks(rig, route, shape):
     options = ("--log", rig.folder / LOG_NAME, "--digits", str(NUMBER_DIGITS))
-    command = consumer_command("acking_consumer", rig, route, shape.in_flight, *options)
+    command = consumer_command("acking_consumer", rig, route, shape.in_flight + MOST_LOOKAHEAD, *options)
     return Forwarder(Container("only-acks", command, rig.folder))
 
 
@@ -104,6 +107,6 @@ def with_peers():
     """The sidecar and all that a user might pick instead. Says so where one is left out."""
     contenders = MAIN_CONTENDERS | {"aio-pika on uvloop": plain_on_uvloop, "FastStream": faststream}
     if os.environ.get(DAPRD_VARIABLE):
-        return contenders | {"Dapr": daprd}
+        return contenders | {"Dapr": daprd, "Dapr, fetching ahead": partial(daprd, lookahead=MOST_LOOKAHEAD)}
     print(f"\nDapr is left out: set {DAPRD_VARIABLE} to the path of a daprd.")
     return contenders

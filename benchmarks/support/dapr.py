@@ -10,7 +10,7 @@ import yaml
 from poisonpolicy.sandbox.process import LOOPBACK, free_port
 
 # Its prefetch count is one byte.
-MOST_IN_FLIGHT = 255
+_MOST_PREFETCH = 255
 # Without this it looks for the address of an outward interface.
 ENVIRONMENT = {"DAPR_HOST_IP": LOOPBACK}
 
@@ -23,7 +23,7 @@ _CONFIGURATION = {
 }
 
 
-def command(daprd, folder, url, app_port, shape):
+def command(daprd, folder, url, app_port, shape, lookahead):
     """Writes its files into `folder`."""
     component = {
         "connectionString": url,
@@ -31,7 +31,7 @@ def command(daprd, folder, url, app_port, shape):
         "deletedWhenUnused": "false",
         "autoAck": "false",
         "requeueInFailure": "true",
-        "prefetchCount": str(min(shape.in_flight, MOST_IN_FLIGHT)),
+        "prefetchCount": str(min(shape.in_flight + lookahead, _MOST_PREFETCH)),
         "concurrencyMode": "parallel",
         "exchangeKind": "topic",
         "publishMessagePropertiesToMetadata": "true",
@@ -57,6 +57,7 @@ def command(daprd, folder, url, app_port, shape):
     flags = {
         "app-id": "orders",
         "app-port": app_port,
+        "app-max-concurrency": shape.in_flight if lookahead else -1,
         "app-channel-address": LOOPBACK,
         "config": config,
         "resources-path": resources,

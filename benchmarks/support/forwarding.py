@@ -132,4 +132,6 @@ def forward(bench, contender, shape):
     numbers = range(bench.scaled(shape.messages, at_least=200))
     with staged(bench, contender, shape) as (rig, nginx, forwarder):
         shape.publish(rig, numbers)
-        return drain(forwarder, nginx, numbers)
+        before = cpu_seconds(rig.rabbitmq.pid)
+        result = drain(forwarder, nginx, numbers)
+        return result | {"The broker's CPU µs": (cpu_seconds(rig.rabbitmq.pid) - before) / len(numbers) * 1e6}
