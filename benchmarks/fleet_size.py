@@ -10,7 +10,8 @@ No pod runs. Each fleet has a new sandbox, runs once whatever `--rounds` says, a
   every 15 s. Writes are those in the API server's audit log, less the Lease's, and any request but a GET
   that passes a proxy to the management API, from before the restart until after this stage.
 - Dead letters: one each for 20 policies, a second apart, from the broker's confirm until the watch shows it.
-- New policies: 10, one after another, each from starting kubectl until the watch shows it Ready.
+- New policies: a second apart for as long as the idle stage, so that some meet a drift check. Each is timed
+  from starting kubectl until the watch shows it Ready.
 """
 
 import time
@@ -18,7 +19,7 @@ from contextlib import contextmanager
 from functools import partial
 from statistics import quantiles
 
-from benchmarks.support.admission import admitting
+from benchmarks.support.admission import admitting, percent_within_10_ms
 from benchmarks.support.figures import print_table, spread
 from benchmarks.support.fleet import LONGEST_WAIT_SECONDS, RabbitMQFleet, manifests, open_fleet
 from benchmarks.support.forwarding import cpu_seconds, peak_rss_mib
@@ -31,7 +32,7 @@ FLEETS = [
     *((size, "with no consumer", partial(manifests, consumer=False)) for size in (100, 200)),
 ]
 SCRAPE_SECONDS = 15
-DEAD_LETTERS, NEW_POLICIES = 20, 10
+DEAD_LETTERS = 20
 
 
 @contextmanager
@@ -60,6 +61,7 @@ def applying(fleet, policies):
         "Meanwhile, the operator's CPU, s": spent[:1],
         "Meanwhile, the broker's CPU, s": spent[1:],
         **percentiles("Meanwhile, admission", calls),
+        "Meanwhile, admissions within 10 ms in the webhook, %": [percent_within_10_ms(fleet.team.metrics())],
         "Meanwhile, the operator's peak RSS, MiB": [peak_rss_mib(sandbox.operator.pid)],
     }
 
@@ -77,9 +79,13 @@ def restarting(fleet):
     return {"Restart, s": [time.monotonic() - began]}
 
 
+def two_drift_checks(fleet):
+    return 20 if len(fleet.policies) <= 200 else 80
+
+
 def idling(fleet):
     operator, broker = fleet.sandbox.operator.pid, fleet.broker.pid
-    seconds = 20 if len(fleet.policies) <= 200 else 80
+    seconds = two_drift_checks(fleet)
     with cpu_meter(operator, broker) as spent:
         for passed in range(0, seconds, SCRAPE_SECONDS):
             fleet.team.metrics()
@@ -129,8 +135,8 @@ def dead_lettering(fleet):
 
 
 def adding(fleet, make):
-    seconds = []
-    for _ in range(NEW_POLICIES):
+    seconds, until = [], time.monotonic() + two_drift_checks(fleet)
+    while time.monotonic() < until:
         seconds.append(fleet.seconds_to_ready(make([len(fleet.policies)])))
         time.sleep(1)
     fleet.check()
