@@ -2,8 +2,9 @@
 
 Each verb is a whole process, run at three sizes. Its cost is the CPU time of the plugin and the operator, and
 its answer is checked. Start-up would hide growth, so the last columns give the cost of each further item from
-one size to the next: a verb grows faster than its input if the second is well above the first. Start-up
-varies by some 40 ms, so each step is large enough to cost several times that.
+one size to the next: a verb grows faster than its input if the second is well above the first. They use
+each size's cheapest round, since noise only adds, and each step costs several times the 40 ms by which
+start-up varies.
 
 Dead letters have 1 KiB. The replay takes one in ten, scattered, so at the larger sizes both brokers
 rotate the rest. The many policies name a broker that does not exist, as no verb's work depends on their
@@ -14,7 +15,6 @@ import json
 import resource
 import time
 from itertools import pairwise
-from statistics import median
 
 import yaml
 
@@ -27,8 +27,8 @@ from tests.support.waiting import eventually
 
 DEAD_LETTERS, BODY_BYTES = (10, 25_000, 50_000), 1024
 POLICIES_IN_FILE, POLICIES_IN_CLUSTER = (1, 1000, 5000), (1, 500, 1000)
-# To stay within four minutes.
-MOST_ROUNDS = 2
+# To stay within four minutes. A listing's steps are the smallest, so it gets one more.
+MOST_ROUNDS, MOST_LISTING_ROUNDS = 2, 3
 
 
 def cost(on_call, arguments, expected, times=1):
@@ -72,10 +72,16 @@ def manifests(numbers):
         }
 
 
-def on_cluster(on_call, size, one):
+def on_listing(on_call, size):
     commands = {
         "status": (["status"], "many-", size),
         "status -o yaml": (["status", "-o", "yaml"], "\n    name: many-", size),
+    }
+    return {verb: cost(on_call, *it) for verb, it in commands.items()}
+
+
+def on_one_policy(on_call, one):
+    commands = {
         "status POLICY": (["status", one], ": ready"),
         "why": (["why", one], "has 10 dead letters"),
         "rewind --dry-run": (["rewind", one, "--to=1h", "--dry-run"], "Nothing to rewind"),
@@ -104,7 +110,7 @@ def report(title, results):
     """`results` has, for each size, a list of rounds."""
     rows = []
     for verb in next(iter(results.values()))[0]:
-        cpu = {size: median(it[verb][1] for it in rounds) for size, rounds in results.items()}
+        cpu = {size: min(it[verb][1] for it in rounds) for size, rounds in results.items()}
         further = [f"{(cpu[more] - cpu[few]) / (more - few) * 1e6:,.0f}" for few, more in pairwise(cpu)]
         rows.append(
             [f"`{verb}`", *(spread(it[verb][0] for it in rounds) for rounds in results.values()), *further]
@@ -130,9 +136,13 @@ def run(bench):
         results[size] = [on_file(on_call, file, size) for _ in rounds]
     report("Policies in a file", results)
 
-    results = {}
+    listings, singles = {}, {}
     with on_call.kafka_policy(10, BODY_BYTES) as one:
         for made, size in pairwise([0, *scaled(bench, POLICIES_IN_CLUSTER)]):
             grow_fleet(on_call, range(made, size))
-            results[size] = [on_cluster(on_call, size, one) for _ in rounds]
-    report("Policies in the cluster", results)
+            listings[size] = [
+                on_listing(on_call, size) for _ in range(min(bench.rounds, MOST_LISTING_ROUNDS))
+            ]
+            singles[size] = [on_one_policy(on_call, one)]
+    report("Policies in the cluster", listings)
+    report("One policy among them", singles)
