@@ -10,14 +10,15 @@ LONGEST_ERROR = 2048
 
 _STATUS = re.compile(r"(?:HTTP [0-9]{3}\b)?")
 # Each branch starts only at the start of a word and never backs up, so folding takes linear time.
+# Groups are atomic, not possessive: Python 3.11.2 keeps the half-matched last repeat of a possessive one.
 _VALUE = r"""(?:
-    (?<![\w.+-]) [\w.+-]++ @ [\w-]++ (?:\.[\w-]++)*+
+    (?<![\w.+-]) [\w.+-]++ @ [\w-]++ (?>(?:\.[\w-]++)*)
   | (?<![A-Za-z0-9]) [0-9A-Fa-f]{8} (?:-[0-9A-Fa-f]{4}){3} -[0-9A-Fa-f]{12}
   | (?:(?<![\w-])-(?=[0-9]))? (?<![A-Za-z0-9]) [A-Za-z]*+ [0-9] [A-Za-z0-9]*+
   | (?<![A-Za-z0-9]) [a-f]{8,}+ (?![A-Za-z0-9])
 )"""
 # A run of values is one: a date, an address, a decimal or a list of any length.
-_VARYING = re.compile(rf"{_VALUE} (?: [-+.,:/_\ ]{{1,2}} {_VALUE} )*+", re.VERBOSE)
+_VARYING = re.compile(rf"{_VALUE} (?>(?: [-+.,:/_\ ]{{1,2}} {_VALUE} )*)", re.VERBOSE)
 
 
 class Cause(NamedTuple):
