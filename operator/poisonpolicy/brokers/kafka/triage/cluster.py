@@ -65,7 +65,10 @@ class Cluster:
             ),
             places,
         )
-        return [_known(getattr(answers[it], "offset", None), f"topic {topic.name}") for it in places]
+        # A silent leader gives a negative offset and no error. Taken for an end, it would let a record pass
+        # for its own copy, and be deleted.
+        offsets = (getattr(answers[it], "offset", -1) for it in places)
+        return [_known(it if it >= 0 else None, f"topic {topic.name}") for it in offsets]
 
     async def first_since(self, topic: Topic, milliseconds: int) -> list[int]:
         """By partition, the offset of the first record so recent, or else the end."""
