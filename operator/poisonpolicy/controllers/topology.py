@@ -172,7 +172,7 @@ class TopologyController:
             self.news.set()
         now = time.monotonic()
         try:
-            survey = await self._survey(broker)
+            survey = await self._survey(broker, current)
             assert broker
             working = (Outcome(broker.uid, broker.generation), self._last_backend)
             resync = working != (self.broker_outcome, self.backend) or now - self._resynced_at >= interval
@@ -229,7 +229,7 @@ class TopologyController:
                 return
             yield item
 
-    async def _survey(self, broker: Stored[MessageBroker] | None) -> Survey:
+    async def _survey(self, broker: Stored[MessageBroker] | None, current: Pass) -> Survey:
         if broker is None:
             raise NotReadyError(
                 Reason.BROKER_NOT_FOUND,
@@ -243,11 +243,12 @@ class TopologyController:
         try:
             return await self._last_backend.survey(broker.model)
         finally:
-            # Only now, so that counting goes on while credentials are rotated.
-            self.backend = self._last_backend if type(self.backend) is type(self._last_backend) else None
-            self._resynced_at = -inf
-            if old:
-                await old.close()
+            # Only now, so that counting goes on while credentials are rotated, and not under a newcomer.
+            async with current.turn:
+                self.backend = self._last_backend if type(self.backend) is type(self._last_backend) else None
+                self._resynced_at = -inf
+                if old:
+                    await old.close()
 
     def _open(self, login: Login | Endpoint) -> Backend:
         if isinstance(login, Login):
