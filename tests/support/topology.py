@@ -60,4 +60,4 @@ async def provision(rabbitmq, name, spec, vhost="/"):
         username = users.name("default", name)
         password = hashlib.sha256(f"{rabbitmq.password} {username}".encode()).hexdigest()
         await admin.apply(users.plan(policy, password, observed, new_password=False))
-        return secret_data(policy, policy.spec.consumer, admin.login.spec, username, password)
+        return secret_data(policy, policy.spec.consumer, admin.login.spec, (username, password), observed)

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from poisonpolicy.sidecar.rabbitmq.lookahead import MOST_LOOKAHEAD, Totals, lookahead
 
-START = Totals(at=100.0, handled=7, received=9, received_bytes=900, past_waiting=9)
+START = Totals(at=100.0, handled=7, received=9, from_work_queue=8, received_bytes=900, past_waiting=9)
 concurrencies = st.integers(1, 1000)
 currents = st.sampled_from([0, 3, MOST_LOOKAHEAD])
 
@@ -14,6 +14,7 @@ def after(seconds, messages, each_bytes=1024, held_up=False):
         START.at + seconds,
         START.handled + messages,
         received,
+        START.from_work_queue + messages,
         START.received_bytes + messages * each_bytes,
         START.past_waiting - 1 if held_up else received,
     )
@@ -54,3 +55,9 @@ def test_a_flow_that_wavers_changes_nothing_once_it_has_begun(concurrency, handl
 def test_it_outlasts_a_gap_but_not_an_idle_queue():
     assert lookahead(30, 10, START, after(0.25, 0)) == 30
     assert lookahead(30, 10, START, after(2.5, 0)) == 0
+
+
+@given(concurrencies)
+def test_a_quick_flow_of_retries_alone_does_not_begin_it(concurrency):
+    retries = at_pace(concurrency, 0.001)._replace(from_work_queue=START.from_work_queue + 1)
+    assert lookahead(0, concurrency, START, retries) == 0

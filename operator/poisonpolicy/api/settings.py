@@ -92,6 +92,8 @@ class RabbitMQ:
     ordering: Ordering = Ordering.NONE
     # Set when the policy names a dead-letter exchange: the key of the copy that goes there.
     copy_routing_key: str | None = None
+    # The queue has one, though no ordering is asked for.
+    single_active_consumer: bool = False
 
 
 @dataclass(frozen=True, slots=True)

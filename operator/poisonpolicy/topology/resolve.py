@@ -5,12 +5,15 @@ from poisonpolicy.api.broker import KafkaSpec, RabbitMQSpec
 from poisonpolicy.api.consumer import Consumer
 from poisonpolicy.api.durations import parse_duration
 from poisonpolicy.api.policy import PoisonPolicy
+from poisonpolicy.topology.desired import SINGLE_ACTIVE_CONSUMER
+from poisonpolicy.topology.observed import Observed
 
 
 def secret_data(
-    policy: PoisonPolicy, consumer: Consumer, broker: RabbitMQSpec, username: str, password: str
+    policy: PoisonPolicy, consumer: Consumer, broker: RabbitMQSpec, login: tuple[str, str], observed: Observed
 ) -> dict[str, bytes]:
     """The keys of a RabbitMQ policy's Secret, apart from certificates."""
+    adopted = None if policy.spec.strict else observed.queues.get(policy.queue)
     place = settings.RabbitMQ(
         addresses=broker.endpoints,
         queue=policy.queue,
@@ -18,8 +21,9 @@ def secret_data(
         tls=broker.tls,
         ordering=policy.spec.ordering,
         copy_routing_key=policy.copy_routing_key,
+        single_active_consumer=bool(adopted and adopted.arguments.get(SINGLE_ACTIVE_CONSUMER)),
     )
-    return _keys(policy, consumer, place, (username, password))
+    return _keys(policy, consumer, place, login)
 
 
 def kafka_secret_data(

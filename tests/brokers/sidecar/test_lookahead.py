@@ -34,3 +34,16 @@ def test_the_prefetch_follows_the_app_and_no_message_is_repeated_or_suspected(ri
     assert rig.finish() == {}
     assert sorted(replica.handled()) == sorted(sent)
     assert max(call["running"] for call in replica.calls()) == 2
+
+
+def test_an_adopted_queue_with_a_single_active_consumer_stays_with_one_replica(rig):
+    rig.vhost.api("PUT", "vhosts", rig.vhost.name, body={})
+    rig.vhost.declare("orders", single_active_consumer=True)
+    rig.policy(concurrency=2)
+    replicas = [rig.replica(work_seconds=0.002).start() for _ in range(2)]
+    eventually(lambda: len(prefetch(rig)) == 2)
+
+    rig.publish(bodies := numbered("ok", 1500))
+
+    rig.wait_handled(bodies)
+    assert sorted(len(replica.handled()) for replica in replicas) == [0, len(bodies)]

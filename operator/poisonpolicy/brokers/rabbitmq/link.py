@@ -3,8 +3,8 @@
 import asyncio
 import random
 import ssl
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, cast
@@ -74,10 +74,9 @@ class Link(asyncio.Protocol):
         self._consumer_numbers = count()
         self._turn = asyncio.Lock()
         self._reply: asyncio.Future[Any] = self._loop.create_future()
-        # By delivery tag: the consumer and size of what we hold, and the consumer of each ack not yet sent.
+        # By delivery tag, the consumer and the size.
         self._unsettled: dict[int, tuple[bytes, int]] = {}
-        self._acked: dict[int, bytes] = {}
-        self._withholding = False
+        self._acked: list[int] = []
         self._commit = b""
         self._held_bytes = 0
         self._reading = True
@@ -154,19 +153,8 @@ class Link(asyncio.Protocol):
         await self._ask(self._channel.tx_select)
         self._commit = frames.COMMIT_FRAME
 
-    @contextmanager
-    def withholding_acks(self) -> Iterator[None]:
-        self._withholding = True
-        try:
-            yield
-        finally:
-            self._withholding = False
-            self._flush_acks()
-
-    def unacked(self, tag: str) -> int:
-        """How much of a consumer's prefetch is taken up by what has arrived."""
-        consumers = [*self._acked.values(), *(consumer for consumer, _ in self._unsettled.values())]
-        return consumers.count(tag.encode())
+    def unsettled_of(self, tag: str) -> int:
+        return [consumer for consumer, _ in self._unsettled.values()].count(tag.encode())
 
     def overdraw(self) -> None:
         """Raise the budget to what is held, so that one message at a time is read beyond it."""
@@ -204,7 +192,8 @@ class Link(asyncio.Protocol):
     def ack(self, tag: int) -> None:
         if not self._acked:
             self._loop.call_soon(self._flush_acks)
-        self._acked[tag] = self._release(tag)
+        self._acked.append(tag)
+        self._release(tag)
 
     def reject(self, tag: int) -> None:
         if self.is_open:
@@ -225,9 +214,7 @@ class Link(asyncio.Protocol):
 
     def _flush_acks(self) -> None:
         """One frame for the finished prefix and one each for the rest: a slow message holds up no other."""
-        if self._withholding:
-            return
-        acked, self._acked = self._acked, {}
+        acked, self._acked = self._acked, []
         if not acked or not self.is_open:
             return
         oldest = next(iter(self._unsettled), float("inf"))
@@ -248,13 +235,10 @@ class Link(asyncio.Protocol):
             self._transport.pause_reading()
             self._excuse_silence()
 
-    def _release(self, tag: int) -> bytes:
-        """Returns its consumer."""
-        consumer, size = self._unsettled.pop(tag)
-        self._held_bytes -= size
+    def _release(self, tag: int) -> None:
+        self._held_bytes -= self._unsettled.pop(tag)[1]
         if not self._reading and self._held_bytes <= self.byte_budget:
             self._read()
-        return consumer
 
     def _read(self) -> None:
         if not self._reading:

@@ -42,7 +42,7 @@ async def plan_secret(
         password = kept or secrets.token_urlsafe(32)
         user_steps = users.plan(policy, password, observed, new_password=not kept)
 
-    data = resolve.secret_data(policy, consumer, login.spec, username, password)
+    data = resolve.secret_data(policy, consumer, login.spec, (username, password), observed)
     data |= await certificates(kube, namespace, consumer, login.ca if login.spec.tls else None)
     return SecretPlan(username, user_steps, data, existing)
 

@@ -26,6 +26,7 @@ class _Source:
     ours: bool
     prefetch: int
     waiting: deque[Letter] = field(default_factory=deque)
+    received: int = 0
     redelivered_in_a_row: int = 0
 
 
@@ -68,9 +69,25 @@ class Intake:
             asyncio.get_running_loop().time(),
             self._context.tally.handled,
             self.received,
+            self._work.received,
             self._link.bytes_received,
             waiting[0].delivery.tag - 1 if waiting else self.received,
         )
+
+    async def look_ahead(self, lookahead: int) -> None:
+        """Start nothing while the prefetch fills up: what a cancel catches on its way comes back suspect."""
+        subscription = self.subscription
+        if lookahead == subscription.lookahead or not subscription.is_steady:
+            return
+        if lookahead or self._link.unsettled:
+            self._running = False
+            is_full = await subscription.fills_up()
+            self._running = True
+            self.pump()
+            if lookahead and not is_full:
+                # Raising can wait for a better moment.
+                return
+        await subscription.look_ahead(lookahead)
 
     def hand_back(self, received_up_to: int | None = None) -> None:
         """As copies in the due queue: a nack or a closed channel would make suspects of them."""
@@ -112,6 +129,7 @@ class Intake:
 
     def _take(self, source: _Source, delivery: Delivery) -> None:
         self.received += 1
+        source.received += 1
         letter = self._filer.open(delivery, source.ours)
         if letter is None:
             return

@@ -19,6 +19,7 @@ class Totals(NamedTuple):
     at: float
     handled: int
     received: int
+    from_work_queue: int
     received_bytes: int
     # How many were received before the oldest message that still waits for a place.
     past_waiting: int
@@ -26,14 +27,14 @@ class Totals(NamedTuple):
 
 def lookahead(current: int, concurrency: int, before: Totals, after: Totals) -> int:
     """It takes more to begin than to go on, so that a steady flow makes no changes."""
-    seconds, received = after.at - before.at, after.received - before.received
+    seconds, fresh = after.at - before.at, after.from_work_queue - before.from_work_queue
     if after.past_waiting < before.received:
         return 0
-    if not received:
+    if not fresh:
         return current if seconds < _IDLE_SECONDS else 0
     extra = min(_FOR_EACH_PLACE * concurrency, MOST_LOOKAHEAD)
-    extra_bytes = extra * (after.received_bytes - before.received_bytes) / received
+    extra_bytes = extra * (after.received_bytes - before.received_bytes) / (after.received - before.received)
     if current:
         return current if extra_bytes <= 2 * _SMALL_BYTES else 0
-    is_quick = (after.handled - before.handled) * _QUICK_SECONDS >= concurrency * seconds
+    is_quick = min(after.handled - before.handled, fresh) * _QUICK_SECONDS >= concurrency * seconds
     return extra if is_quick and extra_bytes <= _SMALL_BYTES else 0

@@ -90,12 +90,16 @@ class Session:
 
     async def _follow_flow(self, seconds: float) -> bool:
         """Watch for so long, and fit the lookahead to what was seen. Returns whether any message came."""
-        context, subscription = self._context, self._intake.subscription
-        before = self._intake.totals()
+        context, intake = self._context, self._intake
+        before = intake.totals()
         if await is_set_within(context.halted, seconds):
             return False
-        after = self._intake.totals()
-        await subscription.look_ahead(lookahead(subscription.lookahead, context.concurrency, before, after))
+        after = intake.totals()
+        # Looking ahead replaces the consumer, which would pass such a queue on to another replica.
+        if not context.settings.broker.single_active_consumer:
+            await intake.look_ahead(
+                lookahead(intake.subscription.lookahead, context.concurrency, before, after)
+            )
         return after.received > before.received
 
     async def _sweep(self) -> None:

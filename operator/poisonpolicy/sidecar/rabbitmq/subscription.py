@@ -61,22 +61,21 @@ class Subscription:
             await self._reach_reply(self._link.cancel(self._consumers.pop()))
         self.lookahead = 0
 
-    async def look_ahead(self, lookahead: int) -> None:
-        """A consumer's prefetch cannot be changed, so another takes its place."""
-        if lookahead == self.lookahead or self._narrowed_to or not self._consumers:
-            return
-        link, (queue, prefetch, receive) = self._link, self._feeds[-1]
+    async def fills_up(self) -> bool:
+        """Wait a moment for the last feed to use all its prefetch. Nothing is then on its way to it."""
 
         def is_full() -> bool:
-            return link.unacked(self._consumers[-1]) >= prefetch + self.lookahead
+            return self._link.unsettled_of(self._consumers[-1]) >= self._feeds[-1].prefetch + self.lookahead
 
-        # With no acks the prefetch fills up, and then nothing is on its way.
-        with link.withholding_acks():
-            await until(is_full, _IN_TRANSIT_SECONDS, every_seconds=0.001)
-            if lookahead and not is_full():
-                return
-            await self._reach_reply(link.cancel(self._consumers.pop()))
-        self._consumers.append(await self._reach_reply(link.consume(queue, prefetch + lookahead, receive)))
+        await until(is_full, _IN_TRANSIT_SECONDS, every_seconds=0.001)
+        return is_full()
+
+    async def look_ahead(self, lookahead: int) -> None:
+        """A consumer's prefetch cannot be changed, so another takes its place."""
+        queue, prefetch, receive = self._feeds[-1]
+        await self._reach_reply(self._link.cancel(self._consumers.pop()))
+        consuming = self._link.consume(queue, prefetch + lookahead, receive)
+        self._consumers.append(await self._reach_reply(consuming))
         self.lookahead = lookahead
 
     async def fit_to_budget(self) -> None:
