@@ -46,13 +46,15 @@ class Offsets:
             if name not in unknown
         }
 
-    async def at(self, times: Mapping[Partition, int]) -> dict[Partition, int]:
+    async def at(
+        self, times: Mapping[Partition, int], isolation: IsolationLevel = IsolationLevel.READ_COMMITTED
+    ) -> dict[Partition, int]:
         """The first offset at or after each time, or -1 if there is none yet."""
         specs = {time: OffsetSpec.for_timestamp(time) for time in set(times.values())}
         answers = await self._ask(
             lambda admin, batch: admin.list_offsets(
                 {TopicPartition(*it): specs[times[it]] for it in batch},
-                isolation_level=IsolationLevel.READ_COMMITTED,
+                isolation_level=isolation,
                 request_timeout=self._timeout,
             ),
             [*times],

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaError, TopicPartition
-from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from poisonpolicy.api.policy import PoisonPolicy
 from poisonpolicy.api.settings import LATEST
@@ -56,27 +55,18 @@ class Cluster:
 
     async def ends(self, topic: Topic) -> list[int]:
         """By partition, the offset that the next record will get."""
-        places = [TopicPartition(topic.name, number) for number in range(topic.partitions)]
-        answers = await self._client.ask(
-            lambda admin, batch: admin.list_offsets(
-                dict.fromkeys(batch, OffsetSpec.for_timestamp(LATEST)),
-                isolation_level=IsolationLevel.READ_UNCOMMITTED,
-                request_timeout=PATIENCE_SECONDS,
-            ),
-            places,
-        )
-        # A silent leader gives a negative offset and no error. Taken for an end, it would let a record pass
-        # for its own copy, and be deleted.
-        offsets = (getattr(answers[it], "offset", -1) for it in places)
-        return [_known(it if it >= 0 else None, f"topic {topic.name}") for it in offsets]
+        return await self._at(topic, LATEST, IsolationLevel.READ_UNCOMMITTED)
 
     async def first_since(self, topic: Topic, milliseconds: int) -> list[int]:
         """By partition, the offset of the first record so recent, or else the end."""
-        partitions = [(topic.name, number) for number in range(topic.partitions)]
-        found = await self._offsets.at(dict.fromkeys(partitions, milliseconds))
-        offsets = [_known(found.get(it), f"topic {topic.name}") for it in partitions]
+        offsets = await self._at(topic, milliseconds, IsolationLevel.READ_COMMITTED)
         ends = await self.ends(topic)
         return [end if offset < 0 else offset for offset, end in zip(offsets, ends, strict=True)]
+
+    async def _at(self, topic: Topic, time: int, isolation: IsolationLevel) -> list[int]:
+        partitions = [(topic.name, number) for number in range(topic.partitions)]
+        found = await self._offsets.at(dict.fromkeys(partitions, time), isolation)
+        return [_known(found.get(it), f"topic {topic.name}") for it in partitions]
 
     async def delete_before(self, topic: Topic, offsets: Mapping[int, int]) -> None:
         answers = await self._client.ask(
