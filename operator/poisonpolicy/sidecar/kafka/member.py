@@ -1,6 +1,6 @@
 """A consumer, on a thread of its own: its calls block, and it takes only one at a time.
 
-The client reports a rebalance by a callback inside `fetch`, and lets go of the partitions when that returns.
+The client reports a rebalance by a callback inside `fetch`, and the partitions are let go before it returns.
 So the callback waits for its handler on the event loop, and meanwhile makes the calls that are asked for.
 """
 
@@ -30,7 +30,7 @@ _LONGEST_POLL_SECONDS = 0.195
 
 
 class _RebalancedError(Exception):
-    """Ends a poll. After a callback that has called the client, a second in that poll aborts the process."""
+    """Ends a poll. After a callback that has listed a topic, a second in that poll aborts the process."""
 
 
 def _settings(context: Context) -> dict[str, Any]:
@@ -88,8 +88,8 @@ class Member:
             self._consumer.subscribe,
             [self._context.broker.topic, self._context.broker.replay_topic],
             on_assign=self._callback(on_assign, self._assign),
-            on_revoke=self._callback(on_revoke),
-            on_lost=self._callback(on_lost),
+            on_revoke=self._callback(on_revoke, self._unassign),
+            on_lost=self._callback(on_lost, self._unassign),
         )
 
     async def fetch(self, most: int, seconds: float) -> list[Any]:
@@ -183,7 +183,7 @@ class Member:
         return records
 
     def _callback(
-        self, handler: Handler[T], then: Callable[[list[Place], T | None], None] = lambda *_: None
+        self, handler: Handler[T], then: Callable[[list[Place], T | None], None]
     ) -> Callable[[object, list[TopicPartition]], None]:
         def callback(_: object, partitions: list[TopicPartition]) -> None:
             if self._closing or self._failure:
@@ -204,6 +204,10 @@ class Member:
         self._consumer.pause(_partitions(it for it in places if it not in offsets))
         # A pause outlasts the assignment in which it was made.
         self._consumer.resume(_partitions(offsets))
+
+    def _unassign(self, places: list[Place], _: None) -> None:
+        """The client would do it after the callback, by a request that makes it forget to end the poll."""
+        self._consumer.incremental_unassign(_partitions(places))
 
     def _on_error(self, error: KafkaError) -> None:
         if error.fatal():
