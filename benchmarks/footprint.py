@@ -51,22 +51,23 @@ def start_and_idle(bench, contenders, shape, stage):
     return results
 
 
-def rss_by_tenths(bench):
-    """Returns the sidecar's RSS by the number of messages that it has handled."""
-    tenth, readings = bench.scaled(LONG_RUN.messages // 10, at_least=100), {}
-    with staged(bench, sidecar, LONG_RUN) as (rig, nginx, forwarder), running(forwarder) as pid:
+def print_rss_by_tenths(title, nginx, forwarder, tenth, publish=lambda _: None):
+    """`publish` gets each tenth's numbers before it is waited for, unless they are a backlog already."""
+    readings = {}
+    with running(forwarder) as pid:
         for end in range(tenth, 11 * tenth, tenth):
-            LONG_RUN.publish(rig, range(end - tenth, end))
+            publish(range(end - tenth, end))
             eventually(lambda end=end: nginx.done >= end, LONGEST_RUN_SECONDS)
             forwarder.scrape()
             readings[end] = rss_mib(pid)
         wait_for_all(nginx, range(10 * tenth))
-    return readings
+    print_table([title, *map(number, readings)], [["RSS MiB", *map(number, readings.values())]])
 
 
 def run(bench):
     contenders = with_peers()
     rounds = [start_and_idle(bench, contenders, Shape(), staged) for _ in range(bench.rounds)]
     print_results("Contender", {name: [results[name] for results in rounds] for name in contenders})
-    readings = rss_by_tenths(bench)
-    print_table(["Messages", *map(number, readings)], [["RSS MiB", *map(number, readings.values())]])
+    tenth = bench.scaled(LONG_RUN.messages // 10, at_least=100)
+    with staged(bench, sidecar, LONG_RUN) as (rig, nginx, forwarder):
+        print_rss_by_tenths("Messages", nginx, forwarder, tenth, lambda it: LONG_RUN.publish(rig, it))

@@ -16,24 +16,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
-from benchmarks.footprint import start_and_idle
+from benchmarks.footprint import print_rss_by_tenths, start_and_idle
 from benchmarks.support.contenders import SIDECAR, Forwarder
-from benchmarks.support.figures import number, print_results, print_table, ratio
-from benchmarks.support.forwarding import (
-    CPU,
-    LONGEST_RUN_SECONDS,
-    RATE,
-    drain,
-    rss_mib,
-    running,
-    wait_for_all,
-)
+from benchmarks.support.figures import print_results, ratio
+from benchmarks.support.forwarding import CPU, RATE, drain
 from benchmarks.support.nginx import NUMBER_DIGITS, open_nginx
 from poisonpolicy.sandbox.kafka import Kafka
 from tests.support.kafka_rig import KafkaRig
 from tests.support.programs import KAFKA_VERSION
 from tests.support.replica import Container
-from tests.support.waiting import eventually
 
 PLAIN = "aiokafka and aiohttp"
 KEYS = 1000
@@ -85,20 +76,6 @@ def plain(rig, app_port, shape):
 CONTENDERS = {SIDECAR: sidecar, PLAIN: plain}
 
 
-def rss_by_tenths(bench, staged):
-    """Returns the sidecar's RSS by the number of records that it has handled."""
-    tenth, readings = bench.scaled(LONG_RUN_RECORDS // 10, at_least=100), {}
-    with staged(bench, sidecar, Shape()) as (rig, nginx, forwarder):
-        Shape().publish(rig, numbers := range(10 * tenth))
-        with running(forwarder) as pid:
-            for end in range(tenth, 11 * tenth, tenth):
-                eventually(lambda end=end: nginx.done >= end, LONGEST_RUN_SECONDS)
-                forwarder.scrape()
-                readings[end] = rss_mib(pid)
-            wait_for_all(nginx, numbers)
-    return readings
-
-
 def run(bench):
     kafka = bench.servers.enter_context(Kafka(bench.folder / "kafka", version=KAFKA_VERSION, jvm=["-Xmx1g"]))
 
@@ -130,5 +107,7 @@ def run(bench):
     rounds = [start_and_idle(bench, CONTENDERS, Shape(), staged) for _ in range(bench.rounds)]
     print_results("Contender", {name: [results[name] for results in rounds] for name in CONTENDERS})
 
-    readings = rss_by_tenths(bench, staged)
-    print_table(["Records", *map(number, readings)], [["RSS MiB", *map(number, readings.values())]])
+    tenth = bench.scaled(LONG_RUN_RECORDS // 10, at_least=100)
+    with staged(bench, sidecar, Shape()) as (rig, nginx, forwarder):
+        Shape().publish(rig, range(10 * tenth))
+        print_rss_by_tenths("Records", nginx, forwarder, tenth)
