@@ -1,4 +1,4 @@
-"""Waiting for whichever of several things comes first."""
+"""Ways to wait on the event loop."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -33,3 +33,21 @@ async def until(condition: Callable[[], bool], at_most_seconds: float, every_sec
     deadline = loop.time() + at_most_seconds
     while not condition() and loop.time() < deadline:
         await asyncio.sleep(every_seconds)
+
+
+def once_a_turn(callback: Callable[[], None]) -> Callable[[], None]:
+    """A function that has `callback` run on the loop's next turn, once however often it is called."""
+    loop, is_due = asyncio.get_running_loop(), False
+
+    def run() -> None:
+        nonlocal is_due
+        is_due = False
+        callback()
+
+    def ask() -> None:
+        nonlocal is_due
+        if not is_due:
+            is_due = True
+            loop.call_soon(run)
+
+    return ask

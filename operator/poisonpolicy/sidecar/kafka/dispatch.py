@@ -11,6 +11,7 @@ from poisonpolicy.sidecar.kafka.commits import Commits
 from poisonpolicy.sidecar.kafka.context import Context
 from poisonpolicy.sidecar.kafka.filing import Filer
 from poisonpolicy.sidecar.log import now_ms
+from poisonpolicy.sidecar.waiting import once_a_turn
 from poisonpolicy.verdict.events import Event, Report
 
 _PROGRESS_RECORDS = 32
@@ -36,7 +37,7 @@ class Dispatcher:
         self._taken = 0
         self._gate.on_open.add(self.pump)
         self._client.health.on_up.add(self.pump)
-        self._client.on_room = self.pump
+        self._client.on_room = self._pump_soon = once_a_turn(self.pump)
 
     def stop(self) -> None:
         self._gate.on_open.discard(self.pump)
@@ -48,7 +49,7 @@ class Dispatcher:
         if (due := claim.window.next_due) is not None:
             self._wake_at(due)
         # The caller may have more to record before anything starts.
-        self._loop.call_soon(self.pump)
+        self._pump_soon()
 
     def pump(self) -> None:
         client, judge, turns = self._client, self._judge, self._turns

@@ -11,6 +11,7 @@ from poisonpolicy.brokers.rabbitmq.outbox import Outbox
 from poisonpolicy.brokers.rabbitmq.properties import UnreadablePropertiesError
 from poisonpolicy.sidecar.log import now_ms
 from poisonpolicy.sidecar.rabbitmq.context import Context
+from poisonpolicy.sidecar.rabbitmq.convoy import Convoy
 from poisonpolicy.verdict.events import DeadLetter, Done, Event, History, Isolate, Report, Retry
 from poisonpolicy.verdict.judge import Ruling
 
@@ -26,6 +27,7 @@ class Filer:
         self._names = context.names
         self._complaint = ""
         self.outbox = Outbox(lambda: context.dial("copies"), context.names.exchange)
+        self.retries = Convoy()
         self.on_suspect: Callable[[], None] = lambda: None
         # Set at each hearing, for whoever watches the judge.
         self.heard = asyncio.Event()
@@ -62,6 +64,8 @@ class Filer:
         match verdict:
             case Retry(history, delay_ms):
                 self.record(letter, report, history)
+                if delay_ms and not report.alone:
+                    await self.retries.join()
                 if await self._place(letter, letter.live_copy, self._names.due, delay_ms):
                     letter.delivery.ack()
             case Isolate(history):
