@@ -6,12 +6,13 @@ import subprocess
 from pathlib import Path
 
 from poisonpolicy.sandbox.control_plane import ControlPlane, ensure_kubernetes
+from poisonpolicy.sandbox.kafka import ensure_kafka
 from poisonpolicy.sandbox.process import Process, Service
 from poisonpolicy.sandbox.rabbitmq import ensure_rabbitmq
 from poisonpolicy.sandbox.tools import ensure_installed
 from tests.node.images import PAUSE_IMAGE
 from tests.node.isolation import NODE_ADDRESS, NODE_NAME
-from tests.support.programs import RABBITMQ_VERSION, program
+from tests.support.programs import KAFKA_VERSION, RABBITMQ_VERSION, program
 
 # Lists the image archives. It is set only inside the node's namespaces.
 IMAGES_VARIABLE = "POISONPOLICY_NODE_IMAGES"
@@ -23,6 +24,7 @@ _CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 def fetch_programs():
     ensure_kubernetes()
     ensure_rabbitmq(RABBITMQ_VERSION)
+    ensure_kafka(KAFKA_VERSION)
     program("helm")
     _coredns()
 

@@ -1,17 +1,5 @@
-import os
-import subprocess
-import sys
-from pathlib import Path
-
+from tests.node.workload import kubectl_poison
 from tests.support.waiting import eventually
-
-
-def kubectl_poison(kubectl, *arguments):
-    """kubectl finds the plugin on PATH, and the plugin finds kubectl there."""
-    path = os.pathsep.join(map(str, (Path(sys.executable).parent, kubectl.program.parent, os.defpath)))
-    environment = {"PATH": path, "KUBECONFIG": kubectl.kubeconfig, "HOME": kubectl.kubeconfig.parent}
-    command = [kubectl.program, "poison", *arguments, f"--namespace={kubectl.namespace}"]
-    return subprocess.check_output(command, env=environment, text=True, timeout=120)
 
 
 def test_the_plugin_shows_dead_letters_and_replays_them_once_the_fix_is_out(workload):

@@ -1,9 +1,13 @@
 """A policy and its app, as their owner sees them: through kubectl and the broker."""
 
 import json
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pika
 
@@ -29,6 +33,14 @@ def repeating(step):
         running.result()
 
 
+def kubectl_poison(kubectl, *arguments):
+    """kubectl finds the plugin on PATH, and the plugin finds kubectl there."""
+    path = os.pathsep.join(map(str, (Path(sys.executable).parent, kubectl.program.parent, os.defpath)))
+    environment = {"PATH": path, "KUBECONFIG": kubectl.kubeconfig, "HOME": kubectl.kubeconfig.parent}
+    command = [kubectl.program, "poison", *arguments, f"--namespace={kubectl.namespace}"]
+    return subprocess.check_output(command, env=environment, text=True, timeout=120)
+
+
 def statuses(pod):
     """By container name, sidecars included."""
     listed = (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ()))
@@ -48,10 +60,13 @@ class Workload:
         self._receipts = []
         vhost.declare(f"receipts.{name}", "classic")
 
-    def apply_policy(self, max_retries=3, **consumer):
-        spec = {
+    def apply_policy(self, max_retries=3, source=None, **consumer):
+        """`source` has the broker and its queue or topic, in place of a queue on RabbitMQ."""
+        spec = source or {
             "broker": {"name": "rabbitmq", "namespace": "messaging"},
             "queue": {"name": self.queue, "bindings": [{"exchange": "shop", "routingKey": self.name}]},
+        }
+        spec = spec | {
             "maxRetries": max_retries,
             "consumer": {"port": 8080, "backoff": ["100ms"]} | consumer,
         }

@@ -1,4 +1,4 @@
-"""A private certificate authority, for servers on loopback and their clients."""
+"""A private certificate authority, for the tests' servers and their clients."""
 
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -17,13 +17,13 @@ class Authority:
         signs_certificates = x509.KeyUsage(*[False] * 5, True, True, False, False)
         self.pem = self._sign(self._name, self._key, x509.BasicConstraints(True, None), signs_certificates)
 
-    def issue(self, name):
+    def issue(self, name, address="127.0.0.1"):
         """The keys of a TLS Secret."""
         key = ec.generate_private_key(ec.SECP256R1())
-        loopback = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+        reached_at = x509.SubjectAlternativeName([x509.IPAddress(ip_address(address))])
         private = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         subject = x509.Name.from_rfc4514_string(f"CN={name}")
-        return {"tls.crt": self._sign(subject, key, loopback), "tls.key": private.decode()}
+        return {"tls.crt": self._sign(subject, key, reached_at), "tls.key": private.decode()}
 
     def _sign(self, subject, key, *extensions):
         now, day, serial = datetime.now(UTC), timedelta(1), x509.random_serial_number()

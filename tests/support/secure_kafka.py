@@ -24,12 +24,15 @@ _MODULES = "org.apache.kafka.common.security"
 
 
 class SecureKafka(Kafka):
-    """`admin` may do anything, as may whoever gives no name. `alice` and `bob` need ACLs."""
+    """`admin` may do anything, as may whoever gives no name. `alice` and `bob` need ACLs.
 
-    def __init__(self, directory, **options):
+    The listeners with TLS are at `tls_host`.
+    """
+
+    def __init__(self, directory, tls_host=LOOPBACK, **options):
         self.authority = Authority()
         directory.mkdir(parents=True, exist_ok=True)
-        identity = self.authority.issue("kafka")
+        identity = self.authority.issue("kafka", tls_host)
         keys = write_private(directory / "server.pem", identity["tls.key"] + identity["tls.crt"])
         config = {
             "ssl.keystore.type": "PEM",
@@ -51,6 +54,10 @@ class SecureKafka(Kafka):
                     else f"{_MODULES}.scram.ScramLoginModule required;"
                 )
         super().__init__(directory, config=config, listeners=_LISTENERS, users=_USERS, **options)
+        self._hosts = {name: tls_host if name.endswith("TLS") else LOOPBACK for name in self.ports}
+        listeners = ",".join(f"{name}://{self._hosts[name]}:{port}" for name, port in self.ports.items())
+        controller = self._properties()["listeners"].rpartition(",")[2]
+        self.config |= {"listeners": f"{listeners},{controller}", "advertised.listeners": listeners}
 
     def endpoint_of(self, listener, user="admin", mechanism=SaslMechanism.SCRAM_SHA_512):
         """How `user` reaches TLS, MTLS, SASL or SASLTLS."""
@@ -62,7 +69,7 @@ class SecureKafka(Kafka):
         if listener == "MTLS":
             identity = self.authority.issue(user)
             login |= {"certificate": identity["tls.crt"], "private_key": identity["tls.key"]}
-        return Endpoint(((LOOPBACK, self.ports[listener]),), **login)
+        return Endpoint(((self._hosts[listener], self.ports[listener]),), **login)
 
     def allow(self, user, kind, name, *operations):
         """As in `allow("alice", "topic", "orders", "read", "describe")`. Returns once they are in force."""
