@@ -42,8 +42,8 @@ def partitions_of(name):
 
 
 class KafkaProxy(Proxy):
-    def requests(self):
-        """The kind of each of the operator's requests so far."""
+    def request_kinds(self):
+        """Of the operator's requests so far."""
         return [int.from_bytes(it) for it in OPERATORS_REQUEST.findall(bytes(self._sent))]
 
 
@@ -69,7 +69,7 @@ class KafkaFleet(Fleet):
         topics = patiently(self._rig.admin.list_topics).topics
         listed = {name: len(it.partitions) for name, it in topics.items() if not name.startswith("__")}
         assert listed == {topic: size for it in self._names for topic, size in partitions_of(it).items()}
-        assert any(self.requests()), "The proxy has missed the writes that made them"
+        assert any(self.write_flags()), "The proxy has missed the writes that made them"
 
     def prepare_to_idle(self):
         """Commits go first, so that no backlog shows in status meanwhile."""
@@ -90,8 +90,8 @@ class KafkaFleet(Fleet):
         [answer] = self._rig.admin.alter_consumer_group_offsets([commits], request_timeout=5).values()
         assert not any(it.error for it in answer.result().topic_partitions)
 
-    def requests(self):
-        return [it not in READS for it in self._proxy.requests()]
+    def write_flags(self):
+        return [it not in READS for it in self._proxy.request_kinds()]
 
     def dead_letter(self, name):
         self._rig.produce([b"dead"], f"{name}.{name}.dlq")

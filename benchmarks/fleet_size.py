@@ -109,15 +109,15 @@ def restarting_and_idling(fleet):
     eventually(settled, LONGEST_WAIT_SECONDS, interval=2)
     assert sandbox.operator.stop() == 0
     audit = AuditLog(sandbox.control_plane.audit_log, sandbox.operator.username)
-    before = len(fleet.requests())
+    before = len(fleet.write_flags())
     figures = restarting(fleet) | idling(fleet)
-    requests = fleet.requests()[before:]
-    assert requests and audit.writes(resource="leases")
+    write_flags = fleet.write_flags()[before:]
+    assert write_flags and audit.writes(resource="leases")
     return figures | {
         "Writes to Kubernetes, restarting and idle": [
             len(audit.writes()) - len(audit.writes(resource="leases"))
         ],
-        "Writes to the broker, restarting and idle": [sum(requests)],
+        "Writes to the broker, restarting and idle": [sum(write_flags)],
     }
 
 

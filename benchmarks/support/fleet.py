@@ -125,10 +125,10 @@ class Fleet(ABC):
 
     @abstractmethod
     def prepare_to_idle(self):
-        """From now on at the latest, `requests` has all that the operator asks of the broker."""
+        """From now on at the latest, `write_flags` covers all that the operator asks of the broker."""
 
     @abstractmethod
-    def requests(self):
+    def write_flags(self):
         """For each request so far, whether it is a write."""
 
     @abstractmethod
@@ -179,7 +179,7 @@ class RabbitMQFleet(Fleet):
         self.kubectl.patch("mb", "rabbitmq", {"spec": {"rabbitmq": {"managementUrl": url}}})
         self.team.wait("rabbitmq", kind="mb")
 
-    def requests(self):
+    def write_flags(self):
         return [method != "GET" for method, _ in self._proxy.requests()]
 
     def dead_letter(self, name):
