@@ -14,6 +14,7 @@ overrides that of every message, up to the Unix time that may follow it. The ver
     hang               never answer
     freeze             stop the whole app, which still accepts connections
     kill, killpod      die; or kill the sidecar in FOLDER/sidecar.pid and then die
+    backfire           answer 500, and as killpod 20 ms later
     raw=NAME           send the file FOLDER/NAME as the reply, and close unless the name ends in .open
 """
 
@@ -35,6 +36,12 @@ CALLS = os.open(FOLDER / "calls.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 WORK_SECONDS = float(os.environ.get("WORK_SECONDS", "0"))
 running = set()
 one_worker = asyncio.Lock()
+
+
+def kill_pod():
+    with suppress(ProcessLookupError):
+        os.kill(int((FOLDER / "sidecar.pid").read_text()), signal.SIGKILL)
+    os._exit(1)
 
 
 class Connection(asyncio.Protocol):
@@ -110,11 +117,13 @@ class Connection(asyncio.Protocol):
             case "freeze":
                 os.kill(os.getpid(), signal.SIGSTOP)
                 return None
-            case "kill" | "killpod":
-                if verb == "killpod":
-                    with suppress(ProcessLookupError):
-                        os.kill(int((FOLDER / "sidecar.pid").read_text()), signal.SIGKILL)
+            case "kill":
                 os._exit(1)
+            case "killpod":
+                kill_pod()
+            case "backfire":
+                asyncio.get_running_loop().call_later(0.02, kill_pod)
+                return self.reply(500)
             case "raw":
                 self.transport.write((FOLDER / argument).read_bytes())
                 return None if argument.endswith(".open") else self.transport.close()

@@ -102,6 +102,8 @@ class Client:
                 gate.last_success_sent = connection.sent_at
         elif report.event is Event.CUT:
             self._doubt_app()
+        else:
+            gate.last_failure = self._loop.time()
         if reusable:
             self._idle.append(connection)
         self._report(connection, report)

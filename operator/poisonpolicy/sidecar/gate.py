@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+# An app may answer with an error and die of it a moment later, when the next message would get the blame.
+_AFTERMATH_SECONDS = 0.2
+
 
 class Gate:
     def __init__(self) -> None:
@@ -14,6 +17,8 @@ class Gate:
         self.started = 0
         # When the latest success ended, and when the latest request that succeeded was sent.
         self.last_success = self.last_success_sent = float("-inf")
+        # When the app last answered that it had not handled a message.
+        self.last_failure = float("-inf")
         self.on_open: set[Callable[[], None]] = set()
         self._turn = asyncio.Lock()
         self._clear = asyncio.Event()
@@ -43,9 +48,14 @@ class Gate:
                 while self.running:
                     self._clear.clear()
                     await self._clear.wait()
+                await self.outlast_aftermath()
                 yield
             finally:
                 self._reopen(self._turn)
+
+    async def outlast_aftermath(self) -> None:
+        """Return once a crash is no longer likely to come from a request that has failed."""
+        await asyncio.sleep(self.last_failure + _AFTERMATH_SECONDS - asyncio.get_running_loop().time())
 
     def hush(self, until: asyncio.Future[None], at_most_seconds: float) -> None:
         """Start nothing new for a moment."""

@@ -33,7 +33,7 @@ async def take_turn(
         if await context.client.health.answers():
             deadline = loop.time() + _TURN_SECONDS
             while await run_one() and loop.time() < deadline:
-                pass
+                await gate.outlast_aftermath()
             await settle()
     took, started = loop.time() - began, gate.started
     # Other messages, if there are any, get as long as the suspects took. In a pause they get a probe.

@@ -53,6 +53,23 @@ def test_one_killer_among_99_at_prefetch_100_costs_a_fixed_number_of_crashes(rig
     assert 4 <= len(replica.calls("killpod")) <= 4 + rig.extra_pod_kills
 
 
+def test_a_crash_just_after_a_failed_reply_is_not_charged_to_the_next_suspect(rig):
+    rig.policy(concurrency=8, maxRetries=0, maxCrashes=1, breaker={"failures": 0})
+    healthy = numbered("slow=0.1", 4)
+    rig.send([*healthy[:2], "backfire 0", *healthy[2:]])
+    replica = rig.replica()
+    replica.mode("hang")
+    replica.start()
+    eventually(lambda: len(replica.calls()) == 5)
+
+    replica.mode("")
+    replica.app.signal(signal.SIGKILL)
+
+    rig.wait_handled(healthy)
+    assert {letter.body for letter in rig.dead_letters(1)} == {b"backfire 0"}
+    assert rig.finish() == {}
+
+
 def test_a_suspect_runs_alone_across_all_the_policies_of_its_pod(rig):
     rig.policy("orders", concurrency=8)
     rig.policy("refunds", concurrency=8)
