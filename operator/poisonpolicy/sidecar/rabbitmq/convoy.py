@@ -8,8 +8,8 @@ import asyncio
 from collections.abc import Callable
 
 _LONGEST_WAIT_SECONDS = 0.05
-# The originals stay unacked meanwhile. They take only prefetch that no place needs, and after a crash they
-# leave room for its real suspects among the first redeliveries.
+# The originals stay unacked meanwhile. They must leave prefetch for the places and, after a crash, room for
+# its real suspects among the first redeliveries.
 _SHARE_OF_LOOKAHEAD = 1 / 4
 
 

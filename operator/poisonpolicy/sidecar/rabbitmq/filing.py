@@ -63,8 +63,10 @@ class Filer:
         letter, report, verdict = ruling
         match verdict:
             case Retry(history, delay_ms):
+                # Only the work queue is fetched ahead from, so only its messages have prefetch to spare.
+                may_wait = delay_ms and not letter.marks
                 self.record(letter, report, history)
-                if delay_ms and not report.alone:
+                if may_wait:
                     await self.retries.join()
                 if await self._place(letter, letter.live_copy, self._names.due, delay_ms):
                     letter.delivery.ack()

@@ -123,6 +123,8 @@ class Session:
         context, intake = self._context, self._intake
         intake.stop()
         await until(lambda: not intake.in_flight, _QUICK_REPLY_SECONDS)
+        # Each ack makes the broker send another message, which a cancel must not catch on its way.
+        await self._filer.catch_up()
         await intake.subscription.cancel()
         intake.hand_back()
         await until(
