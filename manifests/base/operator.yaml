@@ -36,7 +36,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: operator
-          image: localhost/poisonpolicy:0.1.1
+          image: localhost/poisonpolicy:0.1.2
           args:
             - operator
             - --namespace=$(POD_NAMESPACE)
@@ -48,7 +48,7 @@ spec:
             - --drain-seconds=5
           env:
             - name: SIDECAR_IMAGE
-              value: localhost/poisonpolicy:0.1.1
+              value: localhost/poisonpolicy:0.1.2
             - name: POD_NAMESPACE
               valueFrom:
                 fieldRef:

@@ -2,6 +2,6 @@
 apiVersion: v2
 name: poisonpolicy
 description: A Kubernetes operator and sidecar for queue topology and poison messages
-version: 0.1.1
-appVersion: 0.1.1
+version: 0.1.2
+appVersion: 0.1.2
 kubeVersion: '>=1.29.0-0'

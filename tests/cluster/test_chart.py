@@ -16,7 +16,7 @@ from tests.support.pods import admits, pod, sidecar_of
 from tests.support.policies import SIDECAR, Team, policy
 from tests.support.waiting import eventually
 
-IMAGE = "--set=image=localhost/poisonpolicy:0.1.1"
+IMAGE = "--set=image=localhost/poisonpolicy:0.1.2"
 
 
 @pytest.fixture(name="helm")

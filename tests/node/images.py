@@ -16,7 +16,7 @@ from pathlib import Path
 from poisonpolicy.sandbox.tools import cache_directory
 
 ROOT = Path(__file__).parents[2]
-IMAGE = "localhost/poisonpolicy:0.1.1"
+IMAGE = "localhost/poisonpolicy:0.1.2"
 PAUSE_IMAGE = "localhost/pause:1"
 
 _BASE_IMAGE = "localhost/python-base:1"
