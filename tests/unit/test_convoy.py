@@ -36,4 +36,5 @@ async def test_retries_with_too_little_company_set_out_all_the_same():
         cancelled, *others = [asyncio.create_task(convoy.join()) for _ in range(3)]
         await asyncio.sleep(0)
         cancelled.cancel()
-        assert await asyncio.wait_for(asyncio.gather(*others), 60) == [None, None]
+        gone, _ = await asyncio.wait(others, timeout=60)
+        assert [it.result() for it in gone] == [None, None]

@@ -18,6 +18,7 @@ from poisonpolicy.verdict.replies import plainly_done
 M = TypeVar("M", bound=Message)
 
 UNTRIED = Report(Event.UNTRIED)
+_NOT_AN_ERROR_REPLY = (Event.DONE, Event.CUT)
 
 
 class Client:
@@ -92,6 +93,8 @@ class Client:
         gate = self._gate
         gate.leave()
         self.running -= 1
+        if report.event not in _NOT_AN_ERROR_REPLY:
+            gate.last_failure = self._loop.time()
         if connection.overdue:
             gate.overdue.remove(connection.message_id)
             self.on_room()
@@ -102,8 +105,6 @@ class Client:
                 gate.last_success_sent = connection.sent_at
         elif report.event is Event.CUT:
             self._doubt_app()
-        else:
-            gate.last_failure = self._loop.time()
         if reusable:
             self._idle.append(connection)
         self._report(connection, report)

@@ -53,9 +53,12 @@ class Gate:
             finally:
                 self._reopen(self._turn)
 
-    async def outlast_aftermath(self) -> None:
-        """Return once a crash is no longer likely to come from a request that has failed."""
-        await asyncio.sleep(self.last_failure + _AFTERMATH_SECONDS - asyncio.get_running_loop().time())
+    async def outlast_aftermath(self) -> bool:
+        """Wait until a crash is unlikely to come from a request that failed. Returns whether it had to."""
+        seconds = self.last_failure + _AFTERMATH_SECONDS - asyncio.get_running_loop().time()
+        if seconds > 0:
+            await asyncio.sleep(seconds)
+        return seconds > 0
 
     def hush(self, until: asyncio.Future[None], at_most_seconds: float) -> None:
         """Start nothing new for a moment."""

@@ -33,7 +33,8 @@ async def take_turn(
         if await context.client.health.answers():
             deadline = loop.time() + _TURN_SECONDS
             while await run_one() and loop.time() < deadline:
-                await gate.outlast_aftermath()
+                if await gate.outlast_aftermath() and not await context.client.health.answers():
+                    break
             await settle()
     took, started = loop.time() - began, gate.started
     # Other messages, if there are any, get as long as the suspects took. In a pause they get a probe.

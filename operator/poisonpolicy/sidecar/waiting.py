@@ -35,8 +35,8 @@ async def until(condition: Callable[[], bool], at_most_seconds: float, every_sec
         await asyncio.sleep(every_seconds)
 
 
-def once_a_turn(callback: Callable[[], None]) -> Callable[[], None]:
-    """A function that has `callback` run on the loop's next turn, once however often it is called."""
+def coalesced(callback: Callable[[], None]) -> Callable[[], None]:
+    """A function that has `callback` run soon, and only once however often it is called until then."""
     loop, is_due = asyncio.get_running_loop(), False
 
     def run() -> None:

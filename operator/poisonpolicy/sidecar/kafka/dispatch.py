@@ -11,7 +11,7 @@ from poisonpolicy.sidecar.kafka.commits import Commits
 from poisonpolicy.sidecar.kafka.context import Context
 from poisonpolicy.sidecar.kafka.filing import Filer
 from poisonpolicy.sidecar.log import now_ms
-from poisonpolicy.sidecar.waiting import once_a_turn
+from poisonpolicy.sidecar.waiting import coalesced
 from poisonpolicy.verdict.events import Event, Report
 
 _PROGRESS_RECORDS = 32
@@ -37,7 +37,7 @@ class Dispatcher:
         self._taken = 0
         self._gate.on_open.add(self.pump)
         self._client.health.on_up.add(self.pump)
-        self._client.on_room = self._pump_soon = once_a_turn(self.pump)
+        self._client.on_room = self._pump_soon = coalesced(self.pump)
 
     def stop(self) -> None:
         self._gate.on_open.discard(self.pump)

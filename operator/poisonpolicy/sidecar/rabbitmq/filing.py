@@ -64,6 +64,7 @@ class Filer:
         match verdict:
             case Retry(history, delay_ms):
                 # Only the work queue is fetched ahead from, so only its messages have prefetch to spare.
+                # They are known by having no marks, until `record` adds some.
                 may_wait = delay_ms and not letter.marks
                 self.record(letter, report, history)
                 if may_wait:

@@ -14,7 +14,7 @@ from poisonpolicy.sidecar.rabbitmq.context import Context
 from poisonpolicy.sidecar.rabbitmq.filing import Filer
 from poisonpolicy.sidecar.rabbitmq.lookahead import MOST_LOOKAHEAD, Totals
 from poisonpolicy.sidecar.rabbitmq.subscription import Feed, Subscription
-from poisonpolicy.sidecar.waiting import once_a_turn
+from poisonpolicy.sidecar.waiting import coalesced
 from poisonpolicy.verdict.events import Event, Report
 
 _REDELIVERED = Report(Event.REDELIVERED)
@@ -59,7 +59,7 @@ class Intake:
         self._gate.on_open.add(self.pump)
         self._health.on_up.add(self.pump)
         # Requests that go out in one run wake the app once, and cost a sixth less than if sent between reads.
-        self._client.on_room = self._pump_soon = once_a_turn(self.pump)
+        self._client.on_room = self._pump_soon = coalesced(self.pump)
         filer.retries.lookahead = lambda: self.subscription.lookahead
 
     @property

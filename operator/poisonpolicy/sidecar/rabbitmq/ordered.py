@@ -135,6 +135,8 @@ class _Line:
 
     async def _run_alone(self, letter: Letter) -> Report:
         context = self._context
+        # With the gate still open, as the pod's other policies need not wait out this message's own failure.
+        await context.pod.gate.outlast_aftermath()
         async with context.pod.gate.alone():
             context.client.close_idle()
             if not await context.client.health.answers() or self._over.is_set():
