@@ -19,9 +19,9 @@ from poisonpolicy.sandbox.kubectl import KubectlError
 from poisonpolicy.sandbox.operator import NAMESPACE
 from poisonpolicy.webhook.certificates import SETTLING_TIME, Certificates
 from poisonpolicy.webhook.trust import CONFIGURATION, SECRET
-from tests.node.workload import repeating, restarts, statuses
+from tests.node.workload import restarts, statuses
 from tests.support.pods import pod, sidecar_of
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, repeating
 
 
 def replicas(system):

@@ -1,9 +1,7 @@
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
-from tests.node.workload import repeating
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, repeating
 
 
 def seconds_to_drain(kubectl, pod):
@@ -26,13 +24,12 @@ def test_a_rolling_restart_under_load_dead_letters_nothing_and_loses_nothing(wor
     def send():
         sent.append(f"slow {len(sent)}")
         publish(sent[-1])
-        time.sleep(0.03)
 
     def busy_pods():
         names = {pod["metadata"]["name"] for pod in workload.pods()}
         return len(names) == 2 and names <= {each["pod"] for each in workload.receipts()} and names
 
-    with workload.publisher() as publish, repeating(send):
+    with workload.publisher() as publish, repeating(send, 0.04):
         for _ in range(2):
             pods = eventually(busy_pods, timeout=90, interval=0.3)
             with ThreadPoolExecutor() as pool:

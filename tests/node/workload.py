@@ -4,8 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,24 +11,6 @@ import pika
 
 from tests.node.images import IMAGE
 from tests.support.waiting import eventually
-
-
-@contextmanager
-def repeating(step):
-    """Run `step` over and over for the length of the block, and raise whatever it raised."""
-    stop = threading.Event()
-
-    def repeat():
-        while not stop.wait(0.01):
-            step()
-
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(repeat)
-        try:
-            yield
-        finally:
-            stop.set()
-        running.result()
 
 
 def kubectl_poison(kubectl, *arguments):

@@ -25,6 +25,11 @@ class Authority:
         subject = x509.Name.from_rfc4514_string(f"CN={name}")
         return {"tls.crt": self._sign(subject, key, reached_at), "tls.key": private.decode()}
 
+    def write_server_files(self, folder):
+        """ca.crt, tls.crt and tls.key."""
+        for name, text in (self.issue("server") | {"ca.crt": self.pem}).items():
+            (folder / name).write_text(text)
+
     def _sign(self, subject, key, *extensions):
         now, day, serial = datetime.now(UTC), timedelta(1), x509.random_serial_number()
         builder = x509.CertificateBuilder(self._name, subject, key.public_key(), serial, now - day, now + day)

@@ -10,6 +10,8 @@ from tests.support.management import Vhost
 from tests.support.waiting import eventually
 
 SIDECAR = {"port": 8080, "backoff": []}
+LEAN = {"consumer": SIDECAR, "queue": {"type": "classic"}}
+EVERYTHING = dict.fromkeys(("configure", "write", "read"), ".*")
 COUNTS = {"deadLetters", "backlog", "retrying", "suspects", "consumers"}
 
 
@@ -20,6 +22,10 @@ def policy(name, **spec):
         "metadata": {"name": name},
         "spec": {"broker": {"name": "rabbitmq"}} | spec,
     }
+
+
+def action(name, **spec):
+    return policy(name) | {"kind": "DeadLetterAction", "spec": {"policy": "orders"} | spec}
 
 
 def secret(name, **data):

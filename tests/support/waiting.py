@@ -1,4 +1,4 @@
-"""Waiting for a condition.
+"""Waiting for a condition, and keeping something going meanwhile.
 
 A check passes by returning something true, which is handed back. It says "not yet" by returning something
 false, None included, or by failing an assertion. So a check made of assertions ends in `return True`.
@@ -6,7 +6,10 @@ false, None included, or by failing an assertion. So a check made of assertions 
 
 import asyncio
 import inspect
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 
 def eventually(check, timeout=30, interval=0.05):
@@ -31,6 +34,24 @@ async def eventually_async(check, timeout=30, interval=0.05):
             if time.monotonic() > deadline:
                 raise
         await asyncio.sleep(interval)
+
+
+@contextmanager
+def repeating(step, every_seconds=0.01):
+    """Run `step` over and over for the length of the block, and raise whatever it raised."""
+    stop = threading.Event()
+
+    def repeat():
+        while not stop.wait(every_seconds):
+            step()
+
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            stop.set()
+        running.result()
 
 
 def _passed(check, result, timeout):

@@ -6,7 +6,7 @@ from poisonpolicy.brokers.kafka.admin_claims import TOPIC as CLAIMS
 from poisonpolicy.sandbox.process import LOOPBACK, free_port
 from tests.support.authority import Authority
 from tests.support.local_app import LocalApp
-from tests.support.policies import COUNTS, SIDECAR, message, policy, secret
+from tests.support.policies import COUNTS, SIDECAR, action, message, secret
 from tests.support.waiting import eventually
 
 
@@ -70,7 +70,7 @@ def test_short_of_acls_no_sidecar_starts_on_a_topic_that_expires_and_no_deletion
 
 def act(team, **spec):
     name = spec["action"].lower()
-    team.kubectl.apply(policy(name) | {"kind": "DeadLetterAction", "spec": {"policy": "billing"} | spec})
+    team.kubectl.apply(action(name, policy="billing", **spec))
     team.wait(name, "ActionSucceeded", kind="dla", timeout=120)
 
 

@@ -12,7 +12,7 @@ from poisonpolicy.webhook.certificates import Certificates
 from poisonpolicy.webhook.trust import CONFIGURATION, SECRET
 from tests.support.health import ARGO_FOR_KSTATUS, CHECKS, argo, kstatus
 from tests.support.pods import admits, pod
-from tests.support.policies import SIDECAR, policy
+from tests.support.policies import SIDECAR, action, policy
 from tests.support.waiting import eventually
 
 TRACKING = {
@@ -36,10 +36,6 @@ def sync(team, manifest):
 def health(resource):
     assert argo(resource)[0] == ARGO_FOR_KSTATUS[kstatus(resource)]
     return kstatus(resource)
-
-
-def action(name, **spec):
-    return policy(name) | {"kind": "DeadLetterAction", "spec": {"policy": "orders"} | spec}
 
 
 def test_health_is_right_at_every_step_of_a_rollout(bare_team):

@@ -2,6 +2,7 @@
 
 from poisonpolicy.api.crd import definitions
 from poisonpolicy.sandbox.operator import answers, install_manifests
+from tests.support.policies import action
 from tests.support.waiting import eventually
 
 
@@ -17,10 +18,7 @@ def test_without_the_crd_of_actions_policies_work_and_actions_start_once_it_is_t
         cluster.apply(*definitions())
         cluster("wait", "--for=condition=Established", "crds", "--all", "--timeout=60s")
     for name in ("listed", "watched"):
-        action = {"apiVersion": "poisonpolicy.dev/v1alpha1", "kind": "DeadLetterAction"}
-        team.kubectl.apply(
-            action | {"metadata": {"name": name}, "spec": {"policy": "orders", "action": "Replay"}}
-        )
+        team.kubectl.apply(action(name, action="Replay"))
         team.wait(name, "ActionSucceeded", kind="dla", timeout=45)
     team.apply("orders", maxRetries=9)
 

@@ -1,14 +1,9 @@
 """Every credential can be replaced while messages flow."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import count
-from threading import Event
 
-from tests.support.policies import secret
-from tests.support.waiting import eventually
-
-EVERYTHING = dict.fromkeys(("configure", "write", "read"), ".*")
+from tests.support.policies import EVERYTHING, secret
+from tests.support.waiting import eventually, repeating
 
 
 def add_user(team, name, tags=""):
@@ -28,24 +23,15 @@ def default_user_secret(username, password):
 @contextmanager
 def traffic(vhost):
     """Yield the bodies published so far. Every fifth fails once, so that retries are copied too."""
-    bodies, stop = [], Event()
+    bodies = []
 
     def publish():
-        with vhost.channel() as channel:
-            for number in count():
-                body = b"%s %d" % (b"good" if number % 5 else b"flaky", number)
-                channel.basic_publish("", "orders", body, mandatory=True)
-                bodies.append(body)
-                if stop.wait(0.03):
-                    return
+        body = b"%s %d" % (b"good" if len(bodies) % 5 else b"flaky", len(bodies))
+        channel.basic_publish("", "orders", body, mandatory=True)
+        bodies.append(body)
 
-    with ThreadPoolExecutor() as pool:
-        publishing = pool.submit(publish)
-        try:
-            yield bodies
-        finally:
-            stop.set()
-        publishing.result()
+    with vhost.channel() as channel, repeating(publish, 0.03):
+        yield bodies
 
 
 def test_credentials_rotate_under_load_with_no_restart_no_loss_and_no_dead_letter(bare_team, app):

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from poisonpolicy.api.pauses import CAUSE_PROPERTY, QUEUE_PROPERTY, RELEASE, RELEASE_PROPERTY
 from tests.support.health import kstatus
-from tests.support.policies import COUNTS, SIDECAR, conditions, message, policy, secret
+from tests.support.policies import COUNTS, LEAN, SIDECAR, conditions, message, policy, secret
 from tests.support.waiting import eventually
 
 
@@ -150,9 +150,8 @@ def test_with_the_operator_stopped_a_new_or_edited_policy_is_in_progress_and_a_n
 
 def test_200_idle_policies_cause_no_write_even_across_a_restart(bare_team, proxies, operator, audit):
     team, (_, management, fields) = bare_team, proxies
-    lean = {"consumer": SIDECAR, "queue": {"type": "classic"}}
     team.kubectl.apply(
-        *team.broker(**fields), policy("plain"), *(policy(f"p{n}", **lean) for n in range(199))
+        *team.broker(**fields), policy("plain"), *(policy(f"p{n}", **LEAN) for n in range(199))
     )
 
     def all_counted():

@@ -19,8 +19,7 @@ def authority():
 def secured(authority, rabbitmq_version, tmp_path):
     """A broker that demands client certificates, and the MessageBroker's fields for it."""
     amqp, management = free_port(), free_port()
-    for name, text in (authority.issue("server") | {"ca.crt": authority.pem}).items():
-        (tmp_path / name).write_text(text)
+    authority.write_server_files(tmp_path)
     options = [
         f"cacertfile = {tmp_path}/ca.crt",
         f"certfile = {tmp_path}/tls.crt",

@@ -6,7 +6,7 @@ from pika.exceptions import ProbableAuthenticationError
 from poisonpolicy.api.settings import Meaning, Settings
 from poisonpolicy.sandbox.kubectl import KubectlError
 from tests.support.health import kstatus
-from tests.support.policies import SIDECAR, message, policy, secret
+from tests.support.policies import EVERYTHING, SIDECAR, message, policy, secret
 from tests.support.waiting import eventually
 
 
@@ -161,14 +161,13 @@ def test_a_secret_that_is_not_ours_is_never_touched(team):
 def test_a_policy_can_name_its_sidecars_user_where_the_operator_may_not_make_one(bare_team):
     team, name = bare_team, f"maker-{bare_team.namespace}"
     team.vhost.api("PUT", "users", name, body={"password": "p@ss/wörd %", "tags": "policymaker"})
-    everything = dict.fromkeys(("configure", "write", "read"), ".*")
     team.kubectl.apply(
         secret("rabbitmq-credentials", username=name, password="p@ss/wörd %\n"),
         secret("app", username="app", password="secret"),
         team.broker()[1],
     )
     assert "virtual host" in message(team.wait("rabbitmq", "PermissionDenied", kind="mb"))
-    team.vhost.api("PUT", "permissions", team.vhost.name, name, body=everything)
+    team.vhost.api("PUT", "permissions", team.vhost.name, name, body=EVERYTHING)
     team.wait("rabbitmq", kind="mb")
     assert "credentialsSecret" in message(team.apply("orders", "PermissionDenied", consumer=SIDECAR))
     team.apply("orders", consumer=SIDECAR | {"credentialsSecret": {"name": "app"}})

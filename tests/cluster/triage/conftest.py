@@ -1,7 +1,7 @@
 import pytest
 
 from tests.cluster.policies.conftest import bare_team, team  # noqa: F401
-from tests.support.policies import SIDECAR
+from tests.support.policies import SIDECAR, action
 from tests.support.rig import Rig
 from tests.support.triage import Plugin
 from tests.support.waiting import eventually
@@ -14,14 +14,7 @@ class Actions:
         self._kubectl = kubectl
 
     def apply(self, name, **spec):
-        self._kubectl.apply(
-            {
-                "apiVersion": "poisonpolicy.dev/v1alpha1",
-                "kind": "DeadLetterAction",
-                "metadata": {"name": name},
-                "spec": {"policy": "orders", "action": "Replay"} | spec,
-            }
-        )
+        self._kubectl.apply(action(name, **{"action": "Replay"} | spec))
 
     def status(self, name):
         return self._kubectl.get("dla", name)["status"]
