@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from benchmarks.support import topology_operator
 from benchmarks.support.figures import print_results, print_table, ratio
 from benchmarks.support.fleet import Watch, check_declared, manifests, open_fleet, steps_of
-from benchmarks.support.forwarding import cpu_seconds
+from benchmarks.support.forwarding import cpu_meter
 from tests.support.topology import admin_of
 
 POLICIES, AT_ONCE = 200, 32
@@ -32,9 +32,10 @@ def metered(fleet, pid, work):
         "The broker's": [sandbox.rabbitmq.pid],
         "Kubernetes'": [it.pid for it in sandbox.control_plane.processes.values()],
     }
-    before = {title: sum(map(cpu_seconds, pids)) for title, pids in spenders.items()}
-    seconds = work()
-    return {SECONDS: seconds} | {it: sum(map(cpu_seconds, spenders[it])) - before[it] for it in spenders}
+    with ExitStack() as meters:
+        spent = {title: meters.enter_context(cpu_meter(*pids)) for title, pids in spenders.items()}
+        seconds = work()
+    return {SECONDS: seconds} | {title: sum(each) for title, each in spent.items()}
 
 
 def with_policies(fleet, policies):

@@ -15,14 +15,13 @@ No pod runs. Each fleet has a new sandbox, runs once whatever `--rounds` says, a
 """
 
 import time
-from contextlib import contextmanager
 from functools import partial
 from statistics import quantiles
 
 from benchmarks.support.admission import admitting, percent_within_10_ms
 from benchmarks.support.figures import print_table, spread
 from benchmarks.support.fleet import LONGEST_WAIT_SECONDS, RabbitMQFleet, manifests, open_fleet
-from benchmarks.support.forwarding import cpu_seconds, peak_rss_mib
+from benchmarks.support.forwarding import cpu_meter, peak_rss_mib
 from tests.support.audit import AuditLog
 from tests.support.policies import COUNTS
 from tests.support.waiting import eventually
@@ -33,14 +32,6 @@ FLEETS = [
 ]
 SCRAPE_SECONDS = 15
 DEAD_LETTERS = 20
-
-
-@contextmanager
-def cpu_meter(*pids):
-    """Yield a list, which afterwards holds the CPU seconds of each process."""
-    spent = [cpu_seconds(pid) for pid in pids]
-    yield spent
-    spent[:] = [cpu_seconds(pid) - before for pid, before in zip(pids, spent, strict=True)]
 
 
 def percentiles(title, milliseconds):

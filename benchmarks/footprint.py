@@ -51,6 +51,11 @@ def start_and_idle(bench, contenders, shape, stage):
     return results
 
 
+def print_start_and_idle(bench, contenders, shape, stage):
+    rounds = [start_and_idle(bench, contenders, shape, stage) for _ in range(bench.rounds)]
+    print_results("Contender", {name: [results[name] for results in rounds] for name in contenders})
+
+
 def print_rss_by_tenths(title, nginx, forwarder, tenth, publish=lambda _: None):
     """`publish` gets each tenth's numbers before it is waited for, unless they are a backlog already."""
     readings = {}
@@ -65,9 +70,7 @@ def print_rss_by_tenths(title, nginx, forwarder, tenth, publish=lambda _: None):
 
 
 def run(bench):
-    contenders = with_peers()
-    rounds = [start_and_idle(bench, contenders, Shape(), staged) for _ in range(bench.rounds)]
-    print_results("Contender", {name: [results[name] for results in rounds] for name in contenders})
+    print_start_and_idle(bench, with_peers(), Shape(), staged)
     tenth = bench.scaled(LONG_RUN.messages // 10, at_least=100)
     with staged(bench, sidecar, LONG_RUN) as (rig, nginx, forwarder):
         print_rss_by_tenths("Messages", nginx, forwarder, tenth, lambda it: LONG_RUN.publish(rig, it))

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
-from benchmarks.footprint import print_rss_by_tenths, start_and_idle
+from benchmarks.footprint import print_rss_by_tenths, print_start_and_idle
 from benchmarks.support.contenders import SIDECAR, Forwarder
 from benchmarks.support.figures import print_results, ratio
 from benchmarks.support.forwarding import CPU, RATE, drain
@@ -104,8 +104,7 @@ def run(bench):
     print_results("Ordering", found)
     print(f"\nRate, Key to Strict: {ratio(found['Key'], found['Strict'], RATE)}")
 
-    rounds = [start_and_idle(bench, CONTENDERS, Shape(), staged) for _ in range(bench.rounds)]
-    print_results("Contender", {name: [results[name] for results in rounds] for name in CONTENDERS})
+    print_start_and_idle(bench, CONTENDERS, Shape(), staged)
 
     tenth = bench.scaled(LONG_RUN_RECORDS // 10, at_least=100)
     with staged(bench, sidecar, Shape()) as (rig, nginx, forwarder):

@@ -9,19 +9,14 @@ run counts only if both queues end with exactly the messages that they should. I
 import time
 from collections import defaultdict
 from itertools import count
-from pathlib import Path
 
 from benchmarks.support.figures import print_table, spread
-from benchmarks.support.forwarding import cpu_seconds
+from benchmarks.support.forwarding import cpu_meter, rss_mib
 from benchmarks.support.on_call import REJECTED_EVERY, OnCall
 from poisonpolicy.sandbox.operator import answers
 
 MESSAGES, BODY_BYTES = 1_000_000, 100
 SAMPLE_SECONDS, SAMPLES_PER_EDIT = 0.5, 20
-
-
-def resident_mib(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
 
 
 def timed(work, *arguments, **options):
@@ -37,12 +32,15 @@ def run(bench):
     matching = len(range(0, messages, REJECTED_EVERY))
     memory, reconciles, probes = defaultdict(list), [], []
     with on_call.policy(messages, BODY_BYTES) as name:
-        memory["Before"].append([*map(resident_mib, pids)])
-        began, cpu = time.monotonic(), cpu_seconds(pids[0])
-        with on_call.poison.start("replay", name, "--reason=rejected", "--yes") as replay:
+        memory["Before"].append([*map(rss_mib, pids)])
+        began = time.monotonic()
+        with (
+            cpu_meter(pids[0]) as spent,
+            on_call.poison.start("replay", name, "--reason=rejected", "--yes") as replay,
+        ):
             for sample in count():
                 quarter = min(4 * rig.depth(f"{name}.poison.due") // matching, 3) + 1
-                memory[f"Quarter {quarter}"].append([*map(resident_mib, pids)])
+                memory[f"Quarter {quarter}"].append([*map(rss_mib, pids)])
                 probes.append(timed(answers, sandbox.operator.health_port, "/healthz"))
                 if sample % SAMPLES_PER_EDIT == 0:
                     reconciles.append(timed(on_call.team.apply, "bystander", maxRetries=sample))
@@ -50,13 +48,13 @@ def run(bench):
                     break
                 time.sleep(SAMPLE_SECONDS)
             assert replay.returncode == 0, replay.stderr.read()
-        seconds, cpu = time.monotonic() - began, cpu_seconds(pids[0]) - cpu
+        seconds = time.monotonic() - began
         left = on_call.poison.json("replay", name, "--dry-run")["status"]["total"]
         assert (rig.depth(f"{name}.poison.due"), left) == (matching, messages - matching)
 
     print(
         f"\n{messages:,} messages in {seconds:.0f} s: {messages / seconds:,.0f} a second, "
-        f"at {cpu / messages * 1e6:.0f} µs of the operator's CPU each."
+        f"at {spent[0] / messages * 1e6:.0f} µs of the operator's CPU each."
     )
     peaks = [[when, *(f"{max(it):.0f}" for it in zip(*rows, strict=True))] for when, rows in memory.items()]
     print_table(["Peak MiB", "Operator", "Broker"], peaks)

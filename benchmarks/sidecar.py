@@ -1,10 +1,11 @@
 """The sidecar against its peers: 1 KiB messages with 4 headers, 32 in flight, a quorum queue.
 
 Each run fills a new queue with 40,000 persistent messages, and starts a new process that drains it into
-nginx, which answers 204. CPU (user and system, all threads) and rate are measured from the first tenth of
-the messages to the last. RSS is the process's peak. The sidecar's metrics are scraped once a second, and no
-peer keeps any. A run counts only if nginx's log has every message. The broker has one node, and shares the
-machine with the rest. The consumer that only acks calls no app: it shows what the broker can deliver.
+nginx, which answers 204. CPU (user and system, all threads) and rate are those of the middle four fifths
+of the messages, and the broker's CPU that of the whole run. RSS is the process's peak. The sidecar's metrics
+are scraped once a second, and no peer keeps any. A run counts only if nginx's log has every message. The
+broker has one node, and shares the machine with the rest. The consumer that only acks calls no app: it shows
+what the broker can deliver.
 
 The app never has more than 32 requests. The sidecar raises its prefetch to 128 by itself, so the consumer
 that only acks has that prefetch too, and Dapr runs both with 32 and with 128.

@@ -10,12 +10,11 @@ import json
 import time
 
 from benchmarks.support.figures import print_results, print_table, ratio, spread
-from benchmarks.support.forwarding import cpu_seconds
+from benchmarks.support.forwarding import RATE, cpu_meter
 from benchmarks.support.on_call import OnCall
 from tests.support.waiting import eventually
 
 MESSAGES, BODY_BYTES = 50_000, 1024
-RATE = "Messages a second"
 
 
 def replay(on_call, name):
@@ -41,14 +40,14 @@ def shovel(on_call, name):
 def measure_move(on_call, messages, contender):
     operator, broker = on_call.sandbox.operator.pid, on_call.sandbox.rabbitmq.pid
     with on_call.policy(messages, BODY_BYTES) as name, on_call.team.vhost.channel() as channel:
-        due, before = f"{name}.poison.due", (cpu_seconds(operator), cpu_seconds(broker))
-        began = time.monotonic()
-        contender(on_call, name)
-        eventually(lambda: channel.queue_declare(due, passive=True).method.message_count == messages, 600)
+        due, began = f"{name}.poison.due", time.monotonic()
+        with cpu_meter(operator, broker) as spent:
+            contender(on_call, name)
+            eventually(lambda: channel.queue_declare(due, passive=True).method.message_count == messages, 600)
         return {
             RATE: messages / (time.monotonic() - began),
-            "Operator CPU, µs a message": (cpu_seconds(operator) - before[0]) / messages * 1e6,
-            "Broker CPU, µs a message": (cpu_seconds(broker) - before[1]) / messages * 1e6,
+            "Operator CPU, µs a message": spent[0] / messages * 1e6,
+            "Broker CPU, µs a message": spent[1] / messages * 1e6,
         }
 
 

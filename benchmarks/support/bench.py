@@ -33,9 +33,7 @@ class Bench:
 
     @cached_property
     def rabbitmq(self):
-        authority = Authority()
-        for name, text in (authority.issue("server") | {"ca.crt": authority.pem}).items():
-            (self.folder / name).write_text(text)
+        Authority().write_server_files(self.folder)
         config = [
             f"listeners.ssl.default = {LOOPBACK}:{self._tls_port}",
             f"ssl_options.certfile = {self.folder}/tls.crt",
@@ -58,7 +56,7 @@ class Bench:
     def in_turn(self, contenders, measure):
         """Call `measure(contender, round_number)`, and return each contender's results by its name.
 
-        Each round starts with another contender, so that none always follows the same one.
+        Each round starts with another contender, so that none always runs first.
         """
         names = list(contenders)
         results = {name: [] for name in names}

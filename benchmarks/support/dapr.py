@@ -9,8 +9,6 @@ import yaml
 
 from poisonpolicy.sandbox.process import LOOPBACK, free_port
 
-# Its prefetch count is one byte.
-_MOST_PREFETCH = 255
 # Without this it looks for the address of an outward interface.
 ENVIRONMENT = {"DAPR_HOST_IP": LOOPBACK}
 
@@ -31,7 +29,7 @@ def command(daprd, folder, url, app_port, shape, lookahead):
         "deletedWhenUnused": "false",
         "autoAck": "false",
         "requeueInFailure": "true",
-        "prefetchCount": str(min(shape.in_flight + lookahead, _MOST_PREFETCH)),
+        "prefetchCount": str(shape.in_flight + lookahead),
         "concurrencyMode": "parallel",
         "exchangeKind": "topic",
         "publishMessagePropertiesToMetadata": "true",

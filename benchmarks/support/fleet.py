@@ -72,7 +72,7 @@ def check_declared(vhost, policies):
 
 
 class Watch:
-    """Each resource of one kind as the API server last showed it, and when it first showed a state."""
+    """When each resource of one kind was first shown as Ready, and first with dead letters."""
 
     def __init__(self, kubectl, api_version, plural):
         path = f"/apis/{api_version}/namespaces/{NAMESPACE}/{plural}?watch=true&resourceVersion=0"

@@ -76,6 +76,14 @@ def rss_mib(pid, field="VmRSS"):
     return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
 
+@contextmanager
+def cpu_meter(*pids):
+    """Yield a list, which afterwards holds the CPU seconds of each process."""
+    spent = [cpu_seconds(pid) for pid in pids]
+    yield spent
+    spent[:] = [cpu_seconds(pid) - before for pid, before in zip(pids, spent, strict=True)]
+
+
 def peak_rss_mib(pid):
     return rss_mib(pid, "VmHWM")
 
@@ -132,6 +140,6 @@ def forward(bench, contender, shape):
     numbers = range(bench.scaled(shape.messages, at_least=200))
     with staged(bench, contender, shape) as (rig, nginx, forwarder):
         shape.publish(rig, numbers)
-        before = cpu_seconds(rig.rabbitmq.pid)
-        result = drain(forwarder, nginx, numbers)
-        return result | {"The broker's CPU µs": (cpu_seconds(rig.rabbitmq.pid) - before) / len(numbers) * 1e6}
+        with cpu_meter(rig.rabbitmq.pid) as spent:
+            result = drain(forwarder, nginx, numbers)
+        return result | {"The broker's CPU µs": spent[0] / len(numbers) * 1e6}

@@ -1,12 +1,13 @@
 """What a team would write by hand for Kafka: aiokafka and aiohttp, committing a batch once all of it is done.
 
-It keeps no order and no metrics, and retries a failure for ever.
+It runs on uvloop, as the sidecar does. It keeps no order and no metrics, and retries a failure for ever.
 """
 
 import argparse
 import asyncio
 from types import SimpleNamespace
 
+import uvloop
 from aiokafka import AIOKafkaConsumer
 
 from benchmarks.support import posting
@@ -50,7 +51,7 @@ def main():
     posting.add_arguments(parser)
     for name in ("--bootstrap", "--topic", "--group"):
         parser.add_argument(name, required=True)
-    asyncio.run(consume(parser.parse_args()))
+    uvloop.run(consume(parser.parse_args()))
 
 
 if __name__ == "__main__":
