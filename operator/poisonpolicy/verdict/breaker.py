@@ -85,6 +85,9 @@ class Breaker:
     def condemned(self) -> None:
         """A message has used up its attempts or its crashes."""
 
+    def filed(self, is_safe: bool) -> None:
+        """The dead letter of the one that was condemned is safe, or has been given up."""
+
 
 class HeadBreaker(Breaker):
     """The breaker of an ordered queue, where only the first message can be tried.
@@ -108,11 +111,30 @@ class LanesBreaker(HeadBreaker):
     """The breaker of ordered partitions or keys, which have one head each.
 
     With enough heads an outage shows in their number. With too few, it shows as it does in a single queue.
+
+    A head whose dead letter is never written is heard again, and must not pass for the next one to fail.
+    So until it is safe, the state from before it was condemned is what is handed on, or gone back to.
     """
+
+    _before_condemning: Memory | None = None
+
+    @property
+    def memory(self) -> Memory:
+        return self._before_condemning or super().memory
+
+    def succeeded(self) -> None:
+        self._before_condemning = None
+        super().succeeded()
 
     def upholds(self, message_id: Hashable, first_charge: bool, now: int) -> bool:
         return (HeadBreaker if self.wary else Breaker).upholds(self, message_id, first_charge, now)
 
     def condemned(self) -> None:
         if self.wary or self.opened_at is None:
+            self._before_condemning = self.memory
             super().condemned()
+
+    def filed(self, is_safe: bool) -> None:
+        if self._before_condemning and not is_safe:
+            _, self.wary, self.opened_at = self._before_condemning
+        self._before_condemning = None

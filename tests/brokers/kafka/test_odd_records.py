@@ -86,6 +86,21 @@ def test_a_dead_letter_near_the_limit_loses_our_marks_and_one_past_it_waits_for_
     rig.wait_handled(["ok 1"])
 
 
+def test_poison_whose_dead_letter_was_never_written_is_not_taken_for_an_outage_by_the_next_owner(rig):
+    rig.policy(ordering="Strict", maxRetries=0)
+    limit_dead_letters(rig, 1)
+    rig.send(["fail 0", "ok 1"])
+    replica = rig.replica().start()
+    eventually(lambda: rig.checkpoints() and rig.checkpoints()[0].pause == "CopyRefused")
+
+    replica.kill()
+    limit_dead_letters(rig, 100_000)
+    replica.start()
+
+    rig.wait_handled(["ok 1"], timeout=60)
+    assert [it.body for it in rig.dead_letters(1)] == [b"fail 0"]
+
+
 def test_a_backlog_behind_a_failing_record_stays_on_the_broker_and_then_arrives_whole(rig):
     rig.policy(ordering="Strict", maxRetries=1000, topic={"partitions": 2})
     bodies = numbered("ok", 600)

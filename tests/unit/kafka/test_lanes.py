@@ -82,3 +82,17 @@ def test_the_next_process_goes_on_sparing_what_the_last_one_did(count):
     successor, _, _ = court(0)
     successor.recall(breaker.memory)
     assert not fail_for(successor, [head for head in heads if head not in dead][:1], minutes=9)
+
+
+@pytest.mark.parametrize("is_safe", [True, False])
+def test_a_condemned_head_makes_the_breaker_wary_for_good_only_once_its_dead_letter_is_safe(is_safe):
+    breaker = LanesBreaker(RULES)
+    assert breaker.upholds("head", True, 0)
+    breaker.condemned()
+    assert (breaker.wary, breaker.memory.wary) == (True, False)
+
+    assert not breaker.upholds("other", True, 0)
+    breaker.filed(is_safe)
+
+    assert breaker.memory.wary is is_safe
+    assert breaker.upholds("head", False, 0) is not is_safe

@@ -126,7 +126,14 @@ class Filer:
         error = f"{report.summary}: {report.detail}" if report.detail else report.summary
         first_failed_at = claim.mark_of(letter).first_failed_at or now
         copies = letter.dead_copies(context.broker.group, verdict.reason, error, first_failed_at, now)
-        if not await self._outbox.place(list(copies), lambda: not claim.gone):
+        is_safe = False
+        try:
+            is_safe = await self._outbox.place(list(copies), lambda: not claim.gone)
+        finally:
+            # The others were not condemned in a way that the breaker keeps.
+            if verdict.reason is not Reason.REJECTED and not report.singled_out:
+                context.breaker.filed(is_safe)
+        if not is_safe:
             return
         context.note_dead_letter(
             letter.id,
