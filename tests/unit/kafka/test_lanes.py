@@ -79,6 +79,7 @@ def test_heads_that_failed_while_others_succeeded_are_not_taken_for_an_outage():
 def test_the_next_process_goes_on_sparing_what_the_last_one_did(count):
     judge, heads, breaker = court(count)
     dead = fail_for(judge, heads, minutes=1)
+    breaker.filed(is_safe=True)
     successor, _, _ = court(0)
     successor.recall(breaker.memory)
     assert not fail_for(successor, [head for head in heads if head not in dead][:1], minutes=9)
