@@ -17,7 +17,7 @@ from benchmarks.support.forwarding import (
     LONGEST_RUN_SECONDS,
     RSS,
     Shape,
-    cpu_seconds,
+    cpu_meter,
     peak_rss_mib,
     rss_mib,
     running,
@@ -41,12 +41,12 @@ def start_and_idle(bench, contenders, shape, stage):
             started[name] = forwarder, stack.enter_context(running(forwarder))
             results[name] = {"Seconds to the first message": wait_for_all(nginx, [0])[0] - spawned_at}
         time.sleep(1)
-        before = {pid: cpu_seconds(pid) for _, pid in started.values()}
-        for forwarder, _ in started.values():
-            forwarder.scrape()
-        time.sleep(IDLE_SECONDS)
-        for name, (_, pid) in started.items():
-            results[name]["Idle CPU, % of a core"] = (cpu_seconds(pid) - before[pid]) / IDLE_SECONDS * 100
+        with cpu_meter(*(pid for _, pid in started.values())) as spent:
+            for forwarder, _ in started.values():
+                forwarder.scrape()
+            time.sleep(IDLE_SECONDS)
+        for (name, (_, pid)), seconds in zip(started.items(), spent, strict=True):
+            results[name]["Idle CPU, % of a core"] = seconds / IDLE_SECONDS * 100
             results[name][RSS] = peak_rss_mib(pid)
     return results
 
